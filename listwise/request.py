@@ -1,0 +1,139 @@
+"""What a caller hands over, and the checks made before any work starts."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Annotated, Any
+from uuid import UUID
+
+from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, PositiveInt
+
+from listwise.errors import UsageError, checking
+from listwise.values import Value
+
+MAX_CANDIDATES = 100_000
+MAX_TEXT_CHARS = 2_000_000
+MAX_NAME_CHARS = 2_048
+
+
+def _as_name(value: object) -> object:
+    is_key = isinstance(value, Integral | UUID) and not isinstance(value, bool)
+    return str(value) if is_key else value
+
+
+def _within_limit(text: str) -> str:
+    if len(text) > MAX_TEXT_CHARS:
+        raise ValueError(f"{len(text):,} characters, and the limit is {MAX_TEXT_CHARS:,}")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text or text.isspace():
+        raise ValueError("must not be blank")
+    return text
+
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name)]
+Text = Annotated[str, AfterValidator(_within_limit)]
+
+
+class ChannelHit(Value):
+    """Where one first-stage channel put a candidate."""
+
+    channel: str
+    rank: PositiveInt
+    score: float | None = None
+
+
+class Candidate(Value):
+    """One thing that a retriever found. Only `id` and `text` are required."""
+
+    id: Name
+    text: Text
+    title: Text | None = None
+    heading_path: tuple[Text, ...] = ()
+    source_id: Name | None = None
+    source_revision: Name | None = None
+
+    score: float | None = None
+    channel: Name | None = None
+    index_revision: Name | None = None
+    hits: tuple[ChannelHit, ...] = ()
+
+    tenant: Name | None = Field(None, description="Null: shared by every tenant.")
+    allowed_groups: frozenset[Name] | None = Field(None, description="Null: all. Empty: nobody.")
+    status: Name | None = None
+    valid_from: AwareDatetime | None = None
+    valid_until: AwareDatetime | None = Field(None, description="The first instant it is invalid.")
+
+    metadata: dict[str, Any] = {}
+
+
+class Query(Value):
+    """A query with its context. A plain string will do wherever one is taken."""
+
+    text: Annotated[Text, AfterValidator(_not_blank)]
+    rewritten: Annotated[Text, AfterValidator(_not_blank)] | None = Field(
+        None, description="Shown to the model in place of `text`."
+    )
+    id: Name | None = None
+    language: Name | None = None
+    as_of: AwareDatetime | None = Field(None, description="The time of validity; null: now.")
+    revision: Name | None = None
+    facets: tuple[Name, ...] = Field((), description="Aspects that the results should cover.")
+
+
+class Identity(Value):
+    """Who is asking, as the application's own authentication established it."""
+
+    tenant: Name | None = None
+    groups: frozenset[Name] = frozenset()
+
+
+QueryLike = str | Query | Mapping[str, Any]
+CandidateLike = str | Candidate | Mapping[str, Any]
+IdentityLike = Identity | Mapping[str, Any]
+
+
+def as_query(query: QueryLike) -> Query:
+    with checking("The query"):
+        return Query.model_validate({"text": query} if isinstance(query, str) else query)
+
+
+def as_identity(identity: IdentityLike | None) -> Identity | None:
+    with checking("The identity"):
+        return None if identity is None else Identity.model_validate(identity)
+
+
+def as_candidates(given: Iterable[CandidateLike]) -> list[Candidate]:
+    """Check candidates. Messages name positions, since some may be hidden from the asker."""
+    if isinstance(given, str | bytes | Mapping | set | frozenset) or not isinstance(
+        given, Iterable
+    ):
+        raise UsageError("Pass candidates as a list, in first-stage order.")
+    candidates: list[Candidate] = []
+    positions: dict[str, int] = {}
+    for position, each in enumerate(given):
+        if position == MAX_CANDIDATES:
+            raise UsageError(f"A request takes at most {MAX_CANDIDATES:,} candidates.")
+        candidate = each if isinstance(each, Candidate) else _as_candidate(each, position)
+        first = positions.setdefault(candidate.id, position)
+        if first != position:
+            raise UsageError(
+                f"Candidates {first} and {position} are duplicates by ID; give each its own."
+            )
+        candidates.append(candidate)
+    return candidates
+
+
+def _as_candidate(given: object, position: int) -> Candidate:
+    if isinstance(given, str):
+        given = {"text": given}
+    if not isinstance(given, Mapping):
+        raise UsageError(f"Candidate {position} must be a string, a dict or a Candidate.")
+    if unknown := given.keys() - Candidate.model_fields.keys():
+        raise UsageError(
+            f"Candidate {position} has the unknown field {min(map(str, unknown))!r}. Put your own "
+            f"fields under 'metadata', or use one of: {', '.join(Candidate.model_fields)}."
+        )
+    with checking(f"Candidate {position}"):
+        return Candidate.model_validate({"id": position, **given})

@@ -1,0 +1,155 @@
+"""The process's one background event loop, and state that must not cross a fork or a pickle."""
+
+import asyncio
+import os
+import threading
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from listwise.errors import UsageError
+
+T = TypeVar("T")
+
+# How long cancelled work gets to release its sockets before the caller moves on without it.
+CLEAN_UP_SECONDS = 0.02
+_TIME_SLICE_SECONDS = 0.004
+
+
+class PerProcess(Generic[T]):
+    """A value built once, on first use, and built anew after a fork or in an unpickled copy."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self.value: T | None = None
+        _per_process.add(self)
+
+    def get(self, build: Callable[[], T]) -> T:
+        if (value := self.value) is not None:
+            return value
+        with self._lock:
+            if self.value is None:
+                self.value = build()
+            return self.value
+
+    def take(self) -> T | None:
+        """Hand the value over to be closed. The next `get` builds another."""
+        with self._lock:
+            value, self.value = self.value, None
+            return value
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return PerProcess, ()
+
+
+_per_process: weakref.WeakSet[PerProcess[Any]] = weakref.WeakSet()
+_inherited: list[object] = []
+
+
+def _start_afresh() -> None:
+    for holder in list(_per_process):
+        # Kept alive: finalising them here would close sockets that the parent is still using.
+        _inherited.append(holder.value)
+        holder._lock, holder.value = threading.Lock(), None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
+
+_loop: PerProcess[asyncio.AbstractEventLoop] = PerProcess()
+
+
+def _start_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="listwise", daemon=True).start()
+    return loop
+
+
+def shared_loop() -> asyncio.AbstractEventLoop:
+    """Where connections live, so that they outlast any one caller's thread or loop."""
+    return _loop.get(_start_loop)
+
+
+class Background(Generic[T]):
+    """A coroutine running on the shared loop. Unlike a plain future, it ends when its work has."""
+
+    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
+        self._loop = shared_loop()
+        self._ended: Future[asyncio.Task[T]] = Future()
+        self._ended.set_running_or_notify_cancel()
+        self._loop.call_soon_threadsafe(self._start, work)
+
+    def _start(self, work: Coroutine[Any, Any, T]) -> None:
+        self._task = self._loop.create_task(work)
+        self._task.add_done_callback(self._ended.set_result)
+
+    def _interrupt(self) -> None:
+        self._loop.call_soon_threadsafe(lambda: self._loop.create_task(stop([self._task])))
+
+    def cancel(self) -> None:
+        """Stop the work, and give it a moment to clean up."""
+        self._interrupt()
+        with suppress(TimeoutError):
+            self._ended.result(timeout=10 * CLEAN_UP_SECONDS)
+
+    def result(self) -> T:
+        try:
+            task = self._ended.result()
+        except BaseException:  # Ctrl-C
+            self.cancel()
+            raise
+        return task.result()
+
+    async def aresult(self) -> T:
+        ended = asyncio.wrap_future(self._ended)
+        try:
+            await asyncio.wait([ended])
+        except asyncio.CancelledError:
+            self._interrupt()
+            await asyncio.wait([ended], timeout=CLEAN_UP_SECONDS / 2)
+            raise
+        return ended.result().result()
+
+
+def _is_on_shared_loop() -> bool:
+    try:
+        return asyncio.get_running_loop() is _loop.value
+    except RuntimeError:
+        return False
+
+
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """Run `work` on the shared loop and wait for it, from any other thread."""
+    if _is_on_shared_loop():
+        work.close()
+        raise UsageError("A blocking call from inside a scorer would deadlock; await arerank.")
+    return Background(work).result()
+
+
+async def run_shared(work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on the shared loop, from any loop."""
+    return await (work if _is_on_shared_loop() else Background(work).aresult())
+
+
+async def stop(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Cancel tasks and wait for them, but briefly: one that will not stop must not hold us up."""
+    running = [task for task in tasks if task.cancel()]
+    for task in tasks:
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+    if running:
+        _, stubborn = await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
+        for task in stubborn:
+            task.cancel()
+
+
+async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:
+    """Iterate, letting other tasks and the deadline in every few milliseconds."""
+    pause_at = time.monotonic() + _TIME_SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() >= pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + _TIME_SLICE_SECONDS

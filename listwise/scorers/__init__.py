@@ -1,0 +1,1 @@
+"""Scorers judge one window of candidates."""

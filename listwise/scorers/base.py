@@ -1,0 +1,125 @@
+"""The scorer abstraction."""
+
+import asyncio
+import hashlib
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from listwise.budget import Spend
+from listwise.errors import ScorerFailure, UsageError
+from listwise.result import Call, Outcome, Revisions
+from listwise.runtime import cooperatively
+from listwise.scorers.job import Job, Place
+from listwise.validation import check_verdict
+from listwise.values import digest
+from listwise.verdict import Passage, Verdict
+
+
+class Scorer(ABC):
+    """Judges one window of candidates. A subclass needs only `score`."""
+
+    max_window: int | None = 100
+    """How many candidates it can take at once. With None it gets them all, as one window."""
+
+    @abstractmethod
+    async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
+        """Judge `candidates`, or raise `ScorerFailure`. Must not block the event loop."""
+
+    def revisions(self) -> Revisions:
+        """What the scores depend on. Called after `load`."""
+        return Revisions(model=type(self).__name__)
+
+    def load(self) -> None:
+        """Import, download and load. It may block and be repeated; no deadline is running."""
+
+    def warm_up(self) -> None:
+        """Do everything that the first request would otherwise wait for."""
+        self.load()
+
+    def close(self) -> None:
+        """Release what `load` took. A later request loads again."""
+
+    async def start(self, job: Job) -> "Judge":
+        """Begin a request. Only a scorer that keeps state between windows overrides this."""
+        return Judge(self, job)
+
+
+class StartOver(Exception):
+    """The request must be walked again from the start, with this judge."""
+
+    def __init__(self, judge: "Judge") -> None:
+        self.judge = judge
+
+
+class Judge:
+    """A scorer at work on one request. It validates each verdict and accounts for each call."""
+
+    gives_scores = True
+    concurrency = 1
+
+    def __init__(self, scorer: Scorer, job: Job) -> None:
+        self.scorer = scorer
+        self.job = job
+        self.max_window = scorer.max_window
+
+    def revisions(self) -> Revisions:
+        return self.scorer.revisions()
+
+    def estimate(self, window_size: int) -> Spend:
+        """The most that one call on a window of this size can spend."""
+        return Spend(calls=1)
+
+    def turns_left(self) -> int | None:
+        """How many calls, one after another, are likely to fit before the deadline."""
+        return None
+
+    async def judge(self, window: Sequence[Passage], place: Place) -> Verdict:
+        ids = tuple(passage.id for passage in window)
+        checksums = [_checksum(passage) async for passage in cooperatively(window)]
+        input_digest = digest([self.job.query, checksums])
+        self.job.reserve(place, self.estimate(len(window)))
+        started = time.monotonic()
+
+        def account(outcome: Outcome, detail: str = "", order: Sequence[str] | None = None) -> None:
+            self.job.calls.append(
+                Call(
+                    round=place.round,
+                    window=place.window,
+                    ids=ids,
+                    order=order,
+                    input_digest=input_digest,
+                    seconds=time.monotonic() - started,
+                    outcome=outcome,
+                    detail=detail,
+                )
+            )
+
+        try:
+            verdict = check_verdict(await self._score(window), ids)
+        except ScorerFailure as failure:
+            account(failure.cause, failure.detail)
+            raise
+        except asyncio.CancelledError:
+            account("cancelled")
+            raise
+        account("ok", order=verdict.order)
+        self.job.cuts.update(verdict.cuts)
+        self.job.query_truncated |= verdict.query_truncated
+        return verdict
+
+    async def _score(self, window: Sequence[Passage]) -> object:
+        try:
+            return await self.scorer.score(self.job.query, window)
+        except (ScorerFailure, UsageError):
+            raise
+        except Exception as error:
+            # Only the type: the message may quote a passage.
+            raise ScorerFailure("scorer_error", type(error).__name__) from error
+
+
+def _checksum(passage: Passage) -> dict[str, str]:
+    return {
+        name: hashlib.sha256(value.encode(errors="surrogatepass")).hexdigest()
+        for name, value in passage.fields.items()
+    }

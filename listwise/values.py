@@ -1,0 +1,20 @@
+"""The base of every value that crosses the public API, and how values are fingerprinted."""
+
+import hashlib
+import json
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Value(BaseModel):
+    """Immutable and strict about field names. Its errors never quote the input."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
+    )
+
+
+def digest(data: object) -> str:
+    """A fingerprint of JSON data that is the same on every machine. Stored files depend on it."""
+    canonical = json.dumps(data, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
