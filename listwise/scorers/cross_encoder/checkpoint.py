@@ -1,0 +1,93 @@
+"""A model's files, in a folder or on the Hugging Face hub."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from listwise.errors import UsageError
+
+_CONFIG = "config.json"
+
+
+class Checkpoint:
+    """Finds files one by one, and goes to the network only for those that are not cached."""
+
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name = name
+        folder = Path(name).expanduser()
+        self._on_hub = not folder.is_dir()
+        if self._on_hub and (name.startswith((".", "~")) or folder.is_absolute()):
+            raise UsageError(f"{name!r} is not a folder; name a model's folder or a hub model.")
+        if revision and not self._on_hub:
+            raise UsageError(f"{name!r} is a folder, and has no revisions; leave revision out.")
+        config = self._from_hub(_CONFIG, revision) if self._on_hub else folder / _CONFIG
+        if config is None or not config.is_file():
+            raise UsageError(f"{name!r} has no {_CONFIG}; name a model saved by transformers.")
+        self.folder = config.parent
+        self.config = self.read_json(_CONFIG)
+
+    def find(self, filename: str) -> Path | None:
+        path = self.folder / filename
+        if path.is_file():
+            return path
+        # A snapshot's folder is named after its commit, so all the files come from one.
+        return self._from_hub(filename, self.folder.name) if self._on_hub else None
+
+    def read_json(self, filename: str) -> dict[str, Any]:
+        """A settings file, taken as empty where there is none."""
+        path = self.find(filename)
+        return dict(json.loads(path.read_bytes())) if path else {}
+
+    def token_limit(self, positions: int) -> int:
+        """The most tokens that the model takes, given how many positions it can tell apart."""
+        declared = self.read_json("tokenizer_config.json").get("model_max_length")
+        return int(min(positions, declared or positions))
+
+    def check_is_cross_encoder(self) -> None:
+        """Refuse, before its weights are downloaded, a model whose scores would mean nothing."""
+        architectures = self.config.get("architectures") or []
+        if architectures and not any(
+            each.endswith("ForSequenceClassification") for each in architectures
+        ):
+            raise self.no_head()
+        labels = len(self.config.get("id2label") or ()) or self.config.get("num_labels", 2)
+        if labels > 2:
+            raise UsageError(
+                f"{self.name!r} has {labels} labels. Name a model trained for reranking: "
+                "it has one label, or two of which the second means relevant."
+            )
+
+    def no_head(self) -> UsageError:
+        return UsageError(
+            f"{self.name!r} has no sequence classification head, so it cannot score a pair. "
+            "Name a cross-encoder, not an embedding model or a language model."
+        )
+
+    def _from_hub(self, filename: str, revision: str | None) -> Path | None:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        try:
+            cached = try_to_load_from_cache(self.name, filename, revision=revision)
+            if cached is not None:  # a path, or the hub's note that there is no such file
+                return Path(cached) if isinstance(cached, str) else None
+            return Path(hf_hub_download(self.name, filename, revision=revision))
+        except RemoteEntryNotFoundError:
+            return None
+        except Exception as error:
+            raise UsageError(
+                f"Cannot get {filename} of {self.name!r} from the Hugging Face hub "
+                f"({type(error).__name__}). Check the name, the revision and the network, "
+                "set HF_TOKEN for a private model, or name a folder that holds the model."
+            ) from error
+
+
+def digest_files(paths: Iterable[Path]) -> str:
+    """For a single file, the start of the SHA-256 that the hub shows for it."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()[:32]

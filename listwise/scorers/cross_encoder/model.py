@@ -1,0 +1,22 @@
+"""What the engine needs of a model, whichever library runs it."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tokenizers import Tokenizer
+
+from listwise.scorers.cross_encoder.pairs import Pair
+from listwise.scorers.cross_encoder.workers import Stop
+
+
+class Model(Protocol):
+    tokenizer: Tokenizer
+    weights_digest: str
+    max_tokens: int
+    batch_size: int
+    """How many passages to give to one run."""
+    threads: int
+    """How many runs to have going at once."""
+
+    def logits(self, pairs: Sequence[Pair], stop: Stop) -> list[list[float]]:
+        """For each pair, a logit for each label. Blocks."""
