@@ -1,0 +1,35 @@
+"""Rerank a retriever's candidates with an LLM or a local cross-encoder."""
+
+from listwise.budget import Budget
+from listwise.errors import ListwiseError, ReplayMiss, RerankFailed, ScorerFailure, UsageError
+from listwise.request import Candidate, Identity, Query, Request
+from listwise.reranker import Reranker
+from listwise.result import Item, Result
+from listwise.schedules import Schedule, Sliding
+from listwise.scorers.base import Scorer
+from listwise.scorers.cross_encoder import CrossEncoder
+from listwise.shortlist import Shortlist
+from listwise.verdict import Passage, Verdict
+
+__all__ = [
+    "Budget",
+    "Candidate",
+    "CrossEncoder",
+    "Identity",
+    "Item",
+    "ListwiseError",
+    "Passage",
+    "Query",
+    "ReplayMiss",
+    "Request",
+    "RerankFailed",
+    "Reranker",
+    "Result",
+    "Schedule",
+    "Scorer",
+    "ScorerFailure",
+    "Shortlist",
+    "Sliding",
+    "UsageError",
+    "Verdict",
+]

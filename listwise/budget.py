@@ -38,6 +38,10 @@ class Budget(Value):
     max_cost: PositiveFloat | None = None
     reduce_depth: bool = False
 
+    @property
+    def has_caps(self) -> bool:
+        return bool(self.max_calls or self.max_tokens or self.max_cost)
+
     def exceeded_by(self, spend: Spend) -> str | None:
         """Name the first cap that `spend` breaks, if any."""
         for name, cap, amount in (

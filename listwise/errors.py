@@ -62,7 +62,7 @@ REMEDIES: dict[Cause, str] = {
     "server_error": "Check the server's log or the provider's status page.",
     "connection": "Check that the server is up and that base_url is right.",
     "auth": "Check api_key or api_key_env, and that the key may use this model.",
-    "bad_request": "Check the model's name and options; `listwise doctor` shows the server's words.",
+    "bad_request": "Check the model's name and options; `listwise doctor` shows the reason.",
     "context_overflow": "Set context_tokens to the server's real context, or name its tokenizer.",
     "prompt_truncated": "Set context_tokens to the server's real context, or enlarge that context "
     "(on Ollama, with OLLAMA_CONTEXT_LENGTH).",

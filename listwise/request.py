@@ -5,7 +5,14 @@ from numbers import Integral
 from typing import Annotated, Any
 from uuid import UUID
 
-from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, PositiveInt
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    field_validator,
+)
 
 from listwise.errors import UsageError, checking
 from listwise.values import Value
@@ -34,6 +41,8 @@ def _not_blank(text: str) -> str:
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name)]
 Text = Annotated[str, AfterValidator(_within_limit)]
+Count = Annotated[int, Field(gt=0, strict=True)]
+Seconds = Annotated[float, Field(gt=0, strict=True)]
 
 
 class ChannelHit(Value):
@@ -89,19 +98,37 @@ class Identity(Value):
     groups: frozenset[Name] = frozenset()
 
 
+class Request(Value):
+    """One line of a batch: the arguments of `rerank`, checked."""
+
+    id: Name | None = None
+    query: Query
+    candidates: list[Candidate]
+    identity: Identity | None = None
+    top_n: Count | None = None
+    deadline: Seconds | None = None
+    trace_id: Name | None = None
+
+    @field_validator("query", mode="before")
+    @classmethod
+    def _from_text(cls, query: object) -> object:
+        return {"text": query} if isinstance(query, str) else query
+
+    @field_validator("candidates", mode="before")
+    @classmethod
+    def _from_any_form(cls, candidates: Any) -> list[Candidate]:
+        return as_candidates(candidates)
+
+
+RequestLike = Request | Mapping[str, Any]
 QueryLike = str | Query | Mapping[str, Any]
 CandidateLike = str | Candidate | Mapping[str, Any]
 IdentityLike = Identity | Mapping[str, Any]
 
 
-def as_query(query: QueryLike) -> Query:
-    with checking("The query"):
-        return Query.model_validate({"text": query} if isinstance(query, str) else query)
-
-
-def as_identity(identity: IdentityLike | None) -> Identity | None:
-    with checking("The identity"):
-        return None if identity is None else Identity.model_validate(identity)
+def as_request(request: RequestLike) -> Request:
+    with checking("Bad request"):
+        return Request.model_validate(request)
 
 
 def as_candidates(given: Iterable[CandidateLike]) -> list[Candidate]:

@@ -84,10 +84,14 @@ class Background(Generic[T]):
 
     def _start(self, work: Coroutine[Any, Any, T]) -> None:
         self._task = self._loop.create_task(work)
+        self._task.add_done_callback(_mark_seen)
         self._task.add_done_callback(self._ended.set_result)
 
     def _interrupt(self) -> None:
         self._loop.call_soon_threadsafe(lambda: self._loop.create_task(stop([self._task])))
+
+    def done(self) -> bool:
+        return self._ended.done()
 
     def cancel(self) -> None:
         """Stop the work, and give it a moment to clean up."""
@@ -104,14 +108,13 @@ class Background(Generic[T]):
         return task.result()
 
     async def aresult(self) -> T:
-        ended = asyncio.wrap_future(self._ended)
-        try:
-            await asyncio.wait([ended])
-        except asyncio.CancelledError:
+        """Wait for the result. Cancelling the wait leaves the work running; see `acancel`."""
+        return (await asyncio.shield(asyncio.wrap_future(self._ended))).result()
+
+    async def acancel(self) -> None:
+        if not self.done():
             self._interrupt()
-            await asyncio.wait([ended], timeout=CLEAN_UP_SECONDS / 2)
-            raise
-        return ended.result().result()
+            await asyncio.wait([asyncio.wrap_future(self._ended)], timeout=CLEAN_UP_SECONDS / 2)
 
 
 def _is_on_shared_loop() -> bool:
@@ -131,18 +134,28 @@ def run_blocking(work: Coroutine[Any, Any, T]) -> T:
 
 async def run_shared(work: Coroutine[Any, Any, T]) -> T:
     """Await `work` on the shared loop, from any loop."""
-    return await (work if _is_on_shared_loop() else Background(work).aresult())
+    running = Background(work)
+    try:
+        return await running.aresult()
+    finally:
+        await running.acancel()
 
 
 async def stop(tasks: Collection[asyncio.Task[Any]]) -> None:
     """Cancel tasks and wait for them, but briefly: one that will not stop must not hold us up."""
     running = [task for task in tasks if task.cancel()]
     for task in tasks:
-        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        task.add_done_callback(_mark_seen)
     if running:
         _, stubborn = await asyncio.wait(running, timeout=CLEAN_UP_SECONDS)
         for task in stubborn:
             task.cancel()
+
+
+def _mark_seen(task: asyncio.Task[Any]) -> None:
+    """Keep asyncio from logging the error of a task that nobody waits for any more."""
+    if not task.cancelled():
+        task.exception()
 
 
 async def cooperatively(items: Iterable[T]) -> AsyncIterator[T]:

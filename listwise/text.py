@@ -1,6 +1,7 @@
 """Keeps users' text from becoming structure, in a prompt or on a terminal."""
 
 import re
+from collections.abc import Mapping
 
 _LINE_BREAK = re.compile(r"\r\n?|[\v\f\x1c-\x1e\x85\u2028\u2029]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -45,3 +46,9 @@ def for_terminal(text: str, width: int = 200) -> str:
     """One line of at most `width` characters, free of escape sequences."""
     line = " ".join(plain(text).split(maxsplit=width)[:width])
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def join_fields(fields: Mapping[str, str]) -> str:
+    """Lay out fields that have been through `for_prompt`. The text itself needs no caption."""
+    lines = (value if name == "text" else f"{name}: {value}" for name, value in fields.items())
+    return "\n  ".join(filter(None, lines))

@@ -5,6 +5,7 @@ import hashlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from listwise.budget import Spend
 from listwise.errors import ScorerFailure, UsageError
@@ -22,6 +23,9 @@ class Scorer(ABC):
     max_window: int | None = 100
     """How many candidates it can take at once. With None it gets them all, as one window."""
 
+    replaying = False
+    """True when answers come from a recording, which then also says when time ran out."""
+
     @abstractmethod
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
         """Judge `candidates`, or raise `ScorerFailure`. Must not block the event loop."""
@@ -29,6 +33,10 @@ class Scorer(ABC):
     def revisions(self) -> Revisions:
         """What the scores depend on. Called after `load`."""
         return Revisions(model=type(self).__name__)
+
+    def capacity(self) -> int:
+        """How many requests it can work on before they only wait for each other."""
+        return 2 if self.max_window is None else 8
 
     def load(self) -> None:
         """Import, download and load. It may block and be repeated; no deadline is running."""
@@ -45,6 +53,10 @@ class Scorer(ABC):
         return Judge(self, job)
 
 
+class Interrupted(Exception):
+    """A window got no answer because its request was over, through no fault of its own."""
+
+
 class StartOver(Exception):
     """The request must be walked again from the start, with this judge."""
 
@@ -56,7 +68,6 @@ class Judge:
     """A scorer at work on one request. It validates each verdict and accounts for each call."""
 
     gives_scores = True
-    concurrency = 1
 
     def __init__(self, scorer: Scorer, job: Job) -> None:
         self.scorer = scorer
@@ -70,11 +81,17 @@ class Judge:
         """The most that one call on a window of this size can spend."""
         return Spend(calls=1)
 
-    def turns_left(self) -> int | None:
-        """How many calls, one after another, are likely to fit before the deadline."""
+    def has_time_for(self, calls_per_round: Sequence[int]) -> bool:
+        """Whether these rounds are likely to end before the deadline."""
+        return True
+
+    def preview(self, window: Sequence[Passage]) -> dict[str, Any] | None:
+        """The request that `judge` would send, if it sends one."""
         return None
 
     async def judge(self, window: Sequence[Passage], place: Place) -> Verdict:
+        if self.job.deadline.left <= 0:
+            raise Interrupted
         ids = tuple(passage.id for passage in window)
         checksums = [_checksum(passage) async for passage in cooperatively(window)]
         input_digest = digest([self.job.query, checksums])

@@ -1,6 +1,5 @@
 """One scorer's share of one request: what it must judge, and the account of what it did."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,8 @@ from listwise.budget import Budget, Spend
 from listwise.errors import ScorerFailure
 from listwise.result import Call, Cut, Usage
 from listwise.verdict import Passage
+
+NO_LIMIT = 1e9  # seconds; timers reject infinity
 
 
 class Place(NamedTuple):
@@ -23,7 +24,7 @@ class Place(NamedTuple):
 class Deadline:
     """The time allowed for a request."""
 
-    seconds: float = math.inf
+    seconds: float = NO_LIMIT
     started: float = field(default_factory=time.monotonic)
 
     @property
@@ -48,7 +49,7 @@ class Job:
 
     def reserve(self, key: object, worst: Spend) -> None:
         """Set the most a call can cost aside, so that concurrent calls cannot overshoot a cap."""
-        if self.budget != _NO_CAPS and (
+        if self.budget.has_caps and (
             excess := self.budget.exceeded_by(sum(list(self._charges.values()), worst))
         ):
             raise ScorerFailure("over_budget", excess)
@@ -56,6 +57,12 @@ class Job:
 
     def settle(self, key: object, actual: Spend) -> None:
         self._charges[key] = actual
+
+    def mark_timed_out(self) -> None:
+        """Say that it was the deadline that cancelled this round's unfinished calls."""
+        for position, call in enumerate(self.calls):
+            if call.outcome == "cancelled" and call.round == self.rounds:
+                self.calls[position] = call.model_copy(update={"outcome": "timeout"})
 
     def ordered_calls(self) -> tuple[Call, ...]:
         """The calls in the schedule's order, whichever finished first."""
@@ -72,6 +79,3 @@ class Job:
             cost=None if None in billed else sum(filter(None, billed)) or None,
             seconds=seconds,
         )
-
-
-_NO_CAPS = Budget()

@@ -1,0 +1,1 @@
+"""Rules that run before the model (filters, fusion) and after it (the policies)."""

@@ -1,0 +1,220 @@
+"""The front door."""
+
+import asyncio
+from collections.abc import Generator, Iterable, Sequence
+from typing import Self, get_args
+
+from listwise import telemetry
+from listwise.batch import map_in_order
+from listwise.budget import Budget
+from listwise.errors import RerankFailed, UsageError
+from listwise.fields import DEFAULT_FIELDS, View
+from listwise.pipeline import OnFailure, Pipeline, Run
+from listwise.planning import Plan
+from listwise.policies.base import Policy
+from listwise.policies.evidence import EvidenceBudget
+from listwise.policies.filters import Filters
+from listwise.request import (
+    CandidateLike,
+    IdentityLike,
+    QueryLike,
+    Request,
+    RequestLike,
+    as_request,
+)
+from listwise.result import Result
+from listwise.runtime import PerProcess, run_blocking
+from listwise.schedules import Schedule, schedule_named
+from listwise.scorers.base import Scorer
+from listwise.scorers.cross_encoder import CrossEncoder
+from listwise.shortlist import Shortlist
+
+# So that a long list cannot run up a bill.
+DEFAULT_WINDOWED_DEPTH = 100
+
+
+class Reranker:
+    """Puts a retriever's best candidates first. One object serves any number of threads and loops.
+
+    Args:
+        scorer: An `LLM`, a `CrossEncoder` (the default) or your own `Scorer`.
+        schedule: "sliding", "dealt", "consensus", or an object such as `Sliding(window=10)`.
+        depth: How many candidates are reranked; the rest follow in first-stage order. By default
+            100 for an LLM, and all of them for a cross-encoder or a shortlist.
+        shortlist: Let a local model pick this many for the scorer to order.
+        deadline: Seconds for a whole request, queueing and retries included.
+        on_failure: What a failed window or a missed deadline turns into.
+        top_n: How many items to return when a request does not say; by default all.
+        budget: Caps on each request's calls, tokens and cost.
+        fields: Everything that a model is allowed to see.
+        filters: Additions to the hard filters.
+        policies: Rules applied after the model, in this order.
+        evidence: Also select passages for a generation prompt.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer | None = None,
+        *,
+        schedule: str | Schedule = "sliding",
+        depth: int | None = None,
+        shortlist: int | Shortlist | None = None,
+        deadline: float = 60.0,
+        on_failure: OnFailure = "first_stage",
+        top_n: int | None = None,
+        budget: Budget | None = None,
+        fields: Sequence[str] = DEFAULT_FIELDS,
+        filters: Filters | None = None,
+        policies: Sequence[Policy] = (),
+        evidence: EvidenceBudget | None = None,
+    ) -> None:
+        scorer = CrossEncoder() if scorer is None else scorer
+        if not isinstance(shortlist, Shortlist | None):
+            shortlist = Shortlist(shortlist)
+        first_scorer = shortlist.scorer if shortlist else scorer
+        for each in (scorer, first_scorer):
+            _check_scorer(each)
+        _check_counts(depth=depth, top_n=top_n)
+        if not isinstance(deadline, int | float) or not deadline > 0:
+            raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
+        if on_failure not in get_args(OnFailure):
+            raise UsageError(f"on_failure must be one of {', '.join(get_args(OnFailure))}.")
+        self.pipeline = Pipeline(
+            scorer=scorer,
+            schedule=schedule if isinstance(schedule, Schedule) else schedule_named(schedule),
+            depth=depth or (DEFAULT_WINDOWED_DEPTH if first_scorer.max_window else None),
+            shortlist=shortlist,
+            deadline=deadline,
+            on_failure=on_failure,
+            top_n=top_n,
+            budget=budget or Budget(),
+            view=View(fields),
+            filters=filters or Filters(),
+            policies=tuple(policies),
+            evidence=evidence,
+        )
+        self._loaded: PerProcess[bool] = PerProcess()
+        self._tally: PerProcess[telemetry.Tally] = PerProcess()
+
+    def rerank(
+        self,
+        query: QueryLike,
+        candidates: Iterable[CandidateLike],
+        *,
+        top_n: int | None = None,
+        deadline: float | None = None,
+        identity: IdentityLike | None = None,
+        query_id: str | None = None,
+        trace_id: str | None = None,
+    ) -> Result:
+        """Rerank `candidates`, given in first-stage order as strings, dicts or `Candidate`s."""
+        request = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
+        self._load()
+        return run_blocking(self.arerank_request(request))
+
+    async def arerank(
+        self,
+        query: QueryLike,
+        candidates: Iterable[CandidateLike],
+        *,
+        top_n: int | None = None,
+        deadline: float | None = None,
+        identity: IdentityLike | None = None,
+        query_id: str | None = None,
+        trace_id: str | None = None,
+    ) -> Result:
+        """`rerank`, without blocking. Cancelling it stops its calls."""
+        request = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
+        return await self.arerank_request(request)
+
+    async def arerank_request(self, request: RequestLike) -> Result:
+        """`arerank` for a request that is held as one object."""
+        checked = as_request(request)
+        if not self._loaded.value:
+            await asyncio.to_thread(self._load)
+        with telemetry.span("listwise.rerank", candidates=len(checked.candidates)) as describe:
+            result, failure = await Run(self.pipeline, checked).execute()
+            describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
+            describe(reason=result.reason, **vars(result.usage))
+        self._tally.get(telemetry.Tally).add(result)
+        if failure and self.pipeline.on_failure == "raise":
+            raise RerankFailed(failure.cause, failure.detail, result) from failure.__cause__
+        if failure:
+            telemetry.warn(result, failure)
+        return result
+
+    def rerank_many(
+        self, requests: Iterable[RequestLike], *, concurrency: int | None = None
+    ) -> Generator[Result, None, None]:
+        """Stream results in input order. Each request's deadline starts when its turn comes.
+
+        By default, as many run at once as the scorers can work on.
+        """
+        _check_counts(concurrency=concurrency)
+        self.warm_up()
+        turns = concurrency or min(scorer.capacity() for scorer in self.pipeline.scorers)
+        return map_in_order(self.arerank_request, map(as_request, requests), turns)
+
+    def plan(self, request: RequestLike) -> Plan:
+        """The calls that a request would make, and the most they would spend. It makes none."""
+        self.pipeline.scorer.load()
+        return run_blocking(Run(self.pipeline, as_request(request)).plan())
+
+    @property
+    def counters(self) -> telemetry.Counters:
+        return self._tally.get(telemetry.Tally).snapshot()
+
+    def warm_up(self) -> None:
+        """Do the imports, downloads and probing now, so that the first request does not wait."""
+        self._load()
+        for scorer in self.pipeline.scorers:
+            scorer.warm_up()
+
+    def close(self) -> None:
+        """Release connections, threads and models. A later request takes them again."""
+        self._loaded.take()
+        for scorer in self.pipeline.scorers:
+            scorer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Reranker({self.pipeline.scorer!r}, schedule={self.pipeline.schedule!r})"
+
+    def _load(self) -> None:
+        def load() -> bool:
+            for scorer in self.pipeline.scorers:
+                scorer.load()
+            for policy in self.pipeline.policies:
+                policy.check(self.pipeline.scorer.revisions())
+            if self.pipeline.evidence:
+                self.pipeline.evidence.load()
+            telemetry.tracer()
+            return True
+
+        self._loaded.get(load)
+
+
+def _request(*arguments: object) -> Request:
+    names = ("query", "candidates", "top_n", "deadline", "identity", "id", "trace_id")
+    return as_request(dict(zip(names, arguments, strict=True)))
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (type(count) is not int or count < 1):
+            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
+
+
+def _check_scorer(scorer: object) -> None:
+    if not isinstance(scorer, Scorer):
+        raise UsageError(
+            f"Expected LLM(...), CrossEncoder(...) or a subclass of Scorer, "
+            f"not {type(scorer).__name__}."
+        )
+    if scorer.max_window is not None and scorer.max_window < 2:
+        raise UsageError("A scorer's max_window must be at least 2, or None for any number.")

@@ -1,0 +1,20 @@
+"""A cheap model picks the few candidates that the main one orders."""
+
+from dataclasses import dataclass, field
+
+from listwise.errors import UsageError
+from listwise.scorers.base import Scorer
+from listwise.scorers.cross_encoder import CrossEncoder
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    """With `fuse`, the two models' orders are merged by reciprocal rank."""
+
+    size: int = 20
+    scorer: Scorer = field(default_factory=CrossEncoder)
+    fuse: bool = False
+
+    def __post_init__(self) -> None:
+        if type(self.size) is not int or self.size < 1:
+            raise UsageError(f"shortlist must be a whole number of at least 1, not {self.size!r}.")
