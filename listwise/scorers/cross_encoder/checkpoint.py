@@ -2,13 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from listwise.errors import UsageError
+from listwise.runtime import PerProcess
 
 _CONFIG = "config.json"
+
+_download_lock: "PerProcess[threading.Lock]" = PerProcess()
 
 
 class Checkpoint:
@@ -73,7 +78,8 @@ class Checkpoint:
             cached = try_to_load_from_cache(self.name, filename, revision=revision)
             if cached is not None:  # a path, or the hub's note that there is no such file
                 return Path(cached) if isinstance(cached, str) else None
-            return Path(hf_hub_download(self.name, filename, revision=revision))
+            with _without_telemetry():
+                return Path(hf_hub_download(self.name, filename, revision=revision))
         except RemoteEntryNotFoundError:
             return None
         except Exception as error:
@@ -82,6 +88,19 @@ class Checkpoint:
                 f"({type(error).__name__}). Check the name, the revision and the network, "
                 "set HF_TOKEN for a private model, or name a folder that holds the model."
             ) from error
+
+
+@contextmanager
+def _without_telemetry() -> Iterator[None]:
+    """Left on, the hub's client makes a call of its own and describes the environment it is in."""
+    from huggingface_hub import constants
+
+    with _download_lock.get(threading.Lock):
+        before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
+        try:
+            yield
+        finally:
+            constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
 def digest_files(paths: Iterable[Path]) -> str:

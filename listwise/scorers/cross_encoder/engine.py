@@ -69,11 +69,7 @@ class Engine:
                 if reading.query_truncated:
                     query_truncated = True
 
-        # Longest first, so that the threads finish together and a batch needs little padding.
-        queue = sorted(passages, key=lambda passage: -sum(map(len, passage.fields.values())))
-        size = self._model.batch_size
-        batches = [queue[start : start + size] for start in range(0, len(queue), size)]
-        await self._workers.run(score_batch, batches)
+        await self._workers.run(score_batch, self._batches(passages))
         return Verdict(
             scores={passage.id: scores[passage.id] for passage in passages},
             scale="logit",
@@ -83,6 +79,20 @@ class Engine:
 
     def close(self) -> None:
         self._workers.close()
+
+    def _batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
+        """Longest first and smaller towards the end, so that the threads finish together."""
+        model = self._model
+        waiting = sorted(passages, key=_chars)
+        batches = []
+        while waiting:
+            size = min(
+                model.batch_size,
+                model.batch_chars // max(_chars(waiting[-1]), 1),
+                len(waiting) // model.threads,
+            )
+            batches.append([waiting.pop() for _ in range(max(size, 1))])
+        return batches
 
 
 def _open_model(settings: Settings) -> Model:
@@ -95,6 +105,10 @@ def _open_model(settings: Settings) -> Model:
         if settings.precision == "int8":
             raise UsageError(f"{settings.model!r} cannot run in int8, as {obstacle}; use fp32.")
     return TorchModel(checkpoint, settings.device or "cpu")
+
+
+def _chars(passage: Passage) -> int:
+    return sum(map(len, passage.fields.values()))
 
 
 def _relevance(logits: Sequence[float]) -> float:

@@ -1,102 +1,124 @@
-"""Writes the classifier as an ONNX graph, for one unpadded pair at a time."""
+"""Writes the classifier as an ONNX graph.
 
-from typing import Any
+A run takes the tokens of `SLOTS` pairs end to end, with no padding. Dense layers treat them as one
+matrix, so that each weight is fetched from memory once a run; attention takes each pair apart.
+"""
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
+from listwise.scorers.cross_encoder.onnx_builder import RUNTIME_DOMAIN, Builder
+from listwise.scorers.cross_encoder.products import Fp32Rows, Int8Rows
 from listwise.scorers.cross_encoder.settings import Precision
 from listwise.scorers.cross_encoder.weights import Affine, Array, Layer, Weights
 
-_RUNTIME = "com.microsoft"
+SLOTS = 4
 
 
 class Graph:
+    """From `embeddings` [tokens, width] and `lengths` [SLOTS] to logits [SLOTS, labels]."""
+
     def __init__(self, weights: Weights, precision: Precision) -> None:
-        self.tensors: dict[str, Array] = {}
-        self._nodes: list[Any] = []
-        self._initializers: list[Any] = []
-        self._weights = weights
-        self._precision = precision
+        self._builder = builder = Builder()
+        self._rows = Int8Rows if precision == "int8" else Fp32Rows
+        self._heads = weights.heads
         self._width = weights.words.shape[1]
+        self._head_width = self._width // self._heads
+        self._epsilon = weights.norm_epsilon
+        self._lengths = builder.input("lengths", np.int64, SLOTS)
 
-        states = self._norm("embeddings", weights.embedding_norm)
-        for layer in weights.layers[:-1]:
-            states = self._after_attention(states, self._attend(states, layer), layer)
-        last = weights.layers[-1]
-        first = self._op("Gather", states, np.array([0]), axis=1)
-        first = self._after_attention(first, self._attend_from_first(first, states, last), last)
-        pooled = self._op("Tanh", self._dense(first, weights.pooler))
-        self._output = self._dense(pooled, weights.classifier)
-
-    def serialized(self) -> bytes:
-        graph = helper.make_graph(
-            self._nodes,
-            "cross_encoder",
-            [helper.make_tensor_value_info("embeddings", TensorProto.FLOAT, [1, "n", self._width])],
-            [helper.make_tensor_value_info(self._output, TensorProto.FLOAT, None)],
-            self._initializers,
+        states = builder.input("embeddings", np.float32, "tokens", self._width)
+        norm = weights.embedding_norm
+        for layer in weights.layers:
+            states = self._attention(states, norm, layer, firsts_only=layer is weights.layers[-1])
+            states = self._feed_forward(states, layer)
+            norm = layer.output_norm
+        states = self._norm(states, norm)
+        pooled = Fp32Rows(builder, states).times(weights.pooler.weight, weights.pooler.bias)
+        logits = Fp32Rows(builder, builder.op("Tanh", pooled)).times(
+            weights.classifier.weight, weights.classifier.bias
         )
-        opsets = [helper.make_opsetid("", 17), helper.make_opsetid(_RUNTIME, 1)]
-        return bytes(
-            helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
+        self.serialized = builder.serialized(logits)
+        self.matrices = builder.matrices
+
+    def _attention(self, states: str, norm: Affine, layer: Layer, firsts_only: bool) -> str:
+        """Softmax ignores the key's bias, and lets the value's through to join the output's."""
+        builder = self._builder
+        states = self._norm(states, norm)
+        if firsts_only:
+            starts = builder.op("CumSum", self._lengths, np.array(0, np.int64), exclusive=1)
+            residual = builder.op("Gather", states, starts)
+            context = self._context_of_firsts(residual, states, layer)
+        else:
+            residual = states
+            context = self._context(states, layer)
+        output = layer.attention_output
+        bias = output.bias + _apply(output.weight, layer.value.bias)
+        return builder.op("Add", self._rows(builder, context).times(output.weight, bias), residual)
+
+    def _context(self, states: str, layer: Layer) -> str:
+        rows = self._rows(self._builder, states)
+        queries = self._by_pair(rows.times(layer.query.weight, layer.query.bias))
+        keys = self._by_pair(rows.times(layer.key.weight))
+        values = self._by_pair(rows.times(layer.value.weight))
+        contexts = self._attend(queries, keys, values, self._heads)
+        return self._builder.reshape(self._builder.op("Concat", *contexts, axis=1), -1, self._width)
+
+    def _context_of_firsts(self, firsts: str, states: str, layer: Layer) -> str:
+        """The last layer matters only for each pair's first token, which the classifier reads.
+
+        No other token needs a key or a value either. Each head's query goes backwards through the
+        key's weights and attends to the states themselves; the value's weights come afterwards.
+        """
+        builder = self._builder
+        by_head = self._heads, self._head_width, self._width
+        queries = self._rows(builder, firsts).times(layer.query.weight, layer.query.bias)
+        queries = self._swap(builder.reshape(queries, SLOTS, self._heads, self._head_width))
+        probes = self._swap(builder.op("MatMul", queries, layer.key.weight.reshape(by_head)))
+        pairs = self._by_pair(states)
+        blends = self._attend(builder.op_with_outputs(SLOTS, "Split", probes), pairs, pairs, 1)
+        contexts = builder.op(
+            "FusedMatMul",
+            self._swap(builder.op("Concat", *blends, axis=0)),
+            layer.value.weight.reshape(by_head),
+            transB=1,
+            domain=RUNTIME_DOMAIN,
         )
+        return builder.reshape(self._swap(contexts), SLOTS, self._width)
 
-    def _attend(self, states: str, layer: Layer) -> str:
-        parts = [self._dense(states, part) for part in (layer.query, layer.key, layer.value)]
-        return self._op(
-            "MultiHeadAttention", *parts, domain=_RUNTIME, num_heads=self._weights.heads
-        )
+    def _feed_forward(self, states: str, layer: Layer) -> str:
+        """The second bias is added early, by the norm, and taken out of the first layer again."""
+        builder, norm = self._builder, layer.attention_norm
+        expand, contract = layer.expand, layer.contract
+        states = self._norm(states, Affine(norm.weight, norm.bias + contract.bias))
+        bias = expand.bias - _apply(expand.weight, contract.bias)
+        expanded = self._rows(builder, states).times(expand.weight, bias)
+        activated = builder.op("Gelu", expanded, domain=RUNTIME_DOMAIN)
+        contracted = self._rows(builder, activated, after_gelu=True).times(contract.weight)
+        return builder.op("Add", contracted, states)
 
-    def _attend_from_first(self, first: str, states: str, layer: Layer) -> str:
-        heads, width = self._weights.heads, self._width
-        size = width // heads
-        query = self._reshape(self._dense(first, layer.query), heads, 1, size)
-        probes = self._op("MatMul", query, layer.key.weight.reshape(heads, size, width) / size**0.5)
-        states = self._reshape(states, -1, width)
-        affinities = self._op("Gemm", self._reshape(probes, heads, width), states, transB=1)
-        blends = self._op("MatMul", self._op("Softmax", affinities), states)
-        values = layer.value.weight.reshape(heads, size, width).transpose(0, 2, 1)
-        context = self._op("MatMul", self._reshape(blends, heads, 1, width), values)
-        return self._op("Add", self._reshape(context, 1, 1, width), layer.value.bias)
+    def _attend(
+        self, queries: list[str], keys: list[str], values: list[str], heads: int
+    ) -> list[str]:
+        options = {"num_heads": heads, "scale": self._head_width**-0.5, "domain": RUNTIME_DOMAIN}
+        return [
+            self._builder.op("MultiHeadAttention", *pair, **options)
+            for pair in zip(queries, keys, values, strict=True)
+        ]
 
-    def _after_attention(self, states: str, context: str, layer: Layer) -> str:
-        attended = self._op("Add", self._dense(context, layer.attention_output), states)
-        states = self._norm(attended, layer.attention_norm)
-        expanded = self._op("Gelu", self._dense(states, layer.expand), domain=_RUNTIME)
-        return self._norm(
-            self._op("Add", self._dense(expanded, layer.contract), states), layer.output_norm
-        )
+    def _by_pair(self, rows: str) -> list[str]:
+        batch = self._builder.reshape(rows, 1, -1, self._width)
+        return self._builder.op_with_outputs(SLOTS, "Split", batch, self._lengths, axis=1)
 
-    def _dense(self, states: str, dense: Affine) -> str:
-        return self._op("Add", self._op("MatMul", states, dense.weight.T), dense.bias)
+    def _swap(self, value: str) -> str:
+        """Between [slots, heads, ...] and [heads, slots, ...]."""
+        return self._builder.op("Transpose", value, perm=[1, 0, 2])
 
     def _norm(self, states: str, norm: Affine) -> str:
-        return self._op(
-            "LayerNormalization", states, norm.weight, norm.bias, epsilon=self._weights.norm_epsilon
+        return self._builder.op(
+            "LayerNormalization", states, norm.weight, norm.bias, epsilon=self._epsilon
         )
 
-    def _reshape(self, states: str, *shape: int) -> str:
-        return self._op("Reshape", states, np.array(shape, dtype=np.int64))
 
-    def _op(self, kind: str, *inputs: str | Array, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        output = f"{kind}_{len(self._nodes)}"
-        self._nodes.append(helper.make_node(kind, names, [output], **attributes))
-        return output
-
-    def _constant(self, array: Array) -> str:
-        name = f"constant_{len(self._initializers)}"
-        if array.ndim < 2:
-            self._initializers.append(numpy_helper.from_array(array, name))
-            return name
-        self.tensors[name] = np.ascontiguousarray(array)
-        placeholder = TensorProto(
-            name=name,
-            dims=array.shape,
-            data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-            data_location=TensorProto.EXTERNAL,
-        )
-        placeholder.external_data.add(key="location", value="memory")
-        self._initializers.append(placeholder)
-        return name
+def _apply(weight: Array, vector: Array) -> Array:
+    # Not `@`, which would wake the BLAS library's threads and leave them spinning.
+    return np.asarray(np.einsum("oi,i->o", weight, vector))

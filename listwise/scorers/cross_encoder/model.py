@@ -14,7 +14,8 @@ class Model(Protocol):
     weights_digest: str
     max_tokens: int
     batch_size: int
-    """How many passages to give to one run."""
+    batch_chars: int
+    """The most passages, and about the most text, worth giving to `logits` at once."""
     threads: int
     """How many runs to have going at once."""
 

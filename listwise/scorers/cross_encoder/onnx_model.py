@@ -2,25 +2,29 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from listwise.runtime import PerProcess
 from listwise.scorers.cross_encoder.checkpoint import Checkpoint, digest_files
-from listwise.scorers.cross_encoder.graph import Graph
+from listwise.scorers.cross_encoder.graph import SLOTS, Graph
 from listwise.scorers.cross_encoder.pairs import Pair
 from listwise.scorers.cross_encoder.settings import Precision
-from listwise.scorers.cross_encoder.weights import read_weights
+from listwise.scorers.cross_encoder.weights import Array, read_weights
 from listwise.scorers.cross_encoder.workers import Stop
 
 _WEIGHTS = "model.safetensors"
 _TOKENIZER = "tokenizer.json"
 _NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _FATAL_ONLY = 4
+# Beyond this, sharing a run saves nothing, and keeps other requests waiting.
+_RUN_TOKENS = 512
+_FILLER = Pair(ids=[0], type_ids=[0])
 
-_import_lock = threading.Lock()
+_import_lock: "PerProcess[threading.Lock]" = PerProcess()
 
 
 def obstacle_to_onnx(checkpoint: Checkpoint) -> str | None:
@@ -41,7 +45,8 @@ def obstacle_to_onnx(checkpoint: Checkpoint) -> str | None:
 class OnnxModel:
     """One single-threaded session, shared by a thread for each core."""
 
-    batch_size = 1
+    batch_size = SLOTS
+    batch_chars = 4 * _RUN_TOKENS
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
         self._runtime = _import_onnxruntime()
@@ -65,32 +70,56 @@ class OnnxModel:
         stop.interrupts.add(interrupt)
         try:
             stop.check()
-            return [self._run(pair, options) for pair in pairs]
+            return [logits for pack in _packs(pairs) for logits in self._run(pack, options)]
         finally:
             stop.interrupts.discard(interrupt)
 
-    def _run(self, pair: Pair, options: Any) -> list[float]:
+    def _run(self, pairs: Sequence[Pair], options: Any) -> list[list[float]]:
+        slots = [*pairs, *[_FILLER] * (SLOTS - len(pairs))]
+        inputs = {
+            "embeddings": np.concatenate([self._embed(pair) for pair in slots]),
+            "lengths": np.array([len(pair.ids) for pair in slots], dtype=np.int64),
+        }
+        (logits,) = self._session.run(None, inputs, options)
+        return list(logits[: len(pairs)].tolist())
+
+    def _embed(self, pair: Pair) -> Array:
+        """Done here, so that the session needs no copy of the largest table."""
         embeddings = self._words.take(pair.ids, axis=0)
         embeddings += self._token_types.take(pair.type_ids, axis=0, mode="clip")
         embeddings += self._positions[: len(pair.ids)]
-        (logits,) = self._session.run(None, {"embeddings": embeddings[np.newaxis]}, options)
-        return list(logits.ravel().tolist())
+        return embeddings
 
     def _open_session(self, graph: Graph) -> Any:
-        options = self._runtime.SessionOptions()
+        runtime = self._runtime
+        options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _FATAL_ONLY
+        # It would keep a memory plan for every length of input.
         options.enable_mem_pattern = False
-        values = [self._runtime.OrtValue.ortvalue_from_numpy(t) for t in graph.tensors.values()]
-        options.add_external_initializers(list(graph.tensors), values)
-        return self._runtime.InferenceSession(
-            graph.serialized(), options, providers=["CPUExecutionProvider"]
+        # The graph is already in its final form, and the fused residual and norm is slower.
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        values = [runtime.OrtValue.ortvalue_from_numpy(each) for each in graph.matrices.values()]
+        options.add_external_initializers(list(graph.matrices), values)
+        return runtime.InferenceSession(
+            graph.serialized, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
+
+
+def _packs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
+    pack: list[Pair] = []
+    for pair in pairs:
+        tokens = sum(len(each.ids) for each in (*pack, pair))
+        if pack and (len(pack) == SLOTS or tokens > _RUN_TOKENS):
+            yield pack
+            pack = []
+        pack.append(pair)
+    yield pack
 
 
 def _import_onnxruntime() -> Any:
     """Its official builds report to Microsoft, unless this variable is set as they start."""
-    with _import_lock:
+    with _import_lock.get(threading.Lock):
         is_users_choice = _NO_TELEMETRY in os.environ
         os.environ.setdefault(_NO_TELEMETRY, "1")
         try:

@@ -21,16 +21,8 @@ class PairTokenizer:
         tokenizer.encode_special_tokens = True
         self._tokenizer = tokenizer
 
-        sample = tokenizer.encode("a", "b")
-        self._template: list[tuple[int | None, int, int]] = []
-        slots = zip(sample.special_tokens_mask, sample.ids, sample.type_ids, strict=True)
-        texts = iter(_sides(len(self._encode("a")), len(self._encode("b"))))
-        for is_control, token, type_id in slots:
-            if is_control:
-                self._template.append((None, token, type_id))
-            elif (side := next(texts)) is not None:
-                self._template.append((side, token, type_id))
-        self.control_tokens = sum(side is None for side, _, _ in self._template)
+        self._template = _template(tokenizer, len(self._encode("a")))
+        self.control_tokens = sum(isinstance(part, int) for part, _ in self._template)
 
         # A SentencePiece vocabulary lists "</s>" as a piece like any other, and so still finds it.
         self._spelt_out = {
@@ -51,8 +43,9 @@ class PairTokenizer:
     def pair(self, query: Sequence[int], passage: Sequence[int]) -> Pair:
         ids: list[int] = []
         type_ids: list[int] = []
-        for side, token, type_id in self._template:
-            tokens = [token] if side is None else (query, passage)[side]
+        texts = {"query": query, "passage": passage}
+        for part, type_id in self._template:
+            tokens = [part] if isinstance(part, int) else texts[part]
             ids += tokens
             type_ids += [type_id] * len(tokens)
         return Pair(ids, type_ids)
@@ -61,6 +54,15 @@ class PairTokenizer:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
 
-def _sides(*lengths: int) -> list[int | None]:
-    """For each token of the two sample texts: its side if it opens one, else None."""
-    return [None if at else side for side, length in enumerate(lengths) for at in range(length)]
+def _template(tokenizer: Tokenizer, sample_length: int) -> list[tuple[int | str, int]]:
+    """A pair's parts in order, each with its type: a control token, "query" or "passage"."""
+    sample = tokenizer.encode("a", "a")
+    parts: list[tuple[int | str, int]] = []
+    position = 0
+    texts = ["query", "passage"]
+    while position < len(sample.ids):
+        is_control = sample.special_tokens_mask[position]
+        part = sample.ids[position] if is_control else texts.pop(0)
+        parts.append((part, sample.type_ids[position]))
+        position += 1 if is_control else sample_length
+    return parts

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from listwise.errors import UsageError, needs_extra
@@ -28,8 +29,10 @@ class TorchModel:
     """It is fed tokens, not text, so that passages are cut and reported as for any other model."""
 
     threads = 1  # torch spreads one run over the cores by itself
+    batch_chars = 100_000
 
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        _fetch_tokenizer(checkpoint)
         with needs_extra("sentence-transformers"):
             import torch
             from sentence_transformers import CrossEncoder
@@ -41,8 +44,8 @@ class TorchModel:
                 f"torch cannot use device={device!r} here ({type(error).__name__}). "
                 "Install a build of torch for that device, or leave device out."
             ) from error
-        self.weights_digest = digest_files(_fetch_weights(checkpoint))
-        _fetch_tokenizer(checkpoint)
+        weights = _fetch_weights(checkpoint)
+        self.weights_digest = digest_files(weights)
         loaded = CrossEncoder(
             str(checkpoint.folder),
             device=device,
@@ -51,6 +54,8 @@ class TorchModel:
             model_kwargs={"dtype": torch.float32},
         )
         self._network = loaded.model.eval()
+        if not _has_stored_head(self._network, weights):
+            raise checkpoint.no_head()
         self._padding_id = loaded.tokenizer.pad_token_id
         self._takes_types = "token_type_ids" in loaded.tokenizer.model_input_names
         self.tokenizer = Tokenizer.from_str(loaded.tokenizer.backend_tokenizer.to_str())
@@ -82,6 +87,22 @@ class TorchModel:
             inputs["token_type_ids"] = padded([pair.type_ids for pair in pairs], 0)
         with torch.inference_mode():
             return list(self._network(**inputs).logits.tolist())
+
+
+def _has_stored_head(network: Any, weights: list[Path]) -> bool:
+    """Where a head is missing, transformers fills it with random numbers."""
+    import torch
+
+    stored: set[str] = set()
+    for path in weights:
+        if path.suffix == ".safetensors":
+            stored.update(safe_open(path, framework="pt").keys())  # type: ignore[no-untyped-call]
+        else:
+            stored.update(torch.load(path, map_location="meta", weights_only=True))
+    trunk = f"{network.base_model_prefix}."
+    return all(
+        name in stored for name, _ in network.named_parameters() if not name.startswith(trunk)
+    )
 
 
 def _positions(network: Any) -> int:
