@@ -24,26 +24,23 @@ class Graph:
         self._width = weights.words.shape[1]
         self._head_width = self._width // self._heads
         self._epsilon = weights.norm_epsilon
-        self._lengths = builder.input("lengths", np.int64, SLOTS)
+        self._lengths = builder.input("lengths", "int64", SLOTS)
 
-        states = builder.input("embeddings", np.float32, "tokens", self._width)
-        norm = weights.embedding_norm
+        states = builder.input("embeddings", "float32", "tokens", self._width)
+        states = self._norm(states, weights.embedding_norm)
         for layer in weights.layers:
-            states = self._attention(states, norm, layer, firsts_only=layer is weights.layers[-1])
-            states = self._feed_forward(states, layer)
-            norm = layer.output_norm
-        states = self._norm(states, norm)
+            states = self._attention(states, layer, firsts_only=layer is weights.layers[-1])
+            states = self._norm(self._feed_forward(states, layer), layer.output_norm)
         pooled = Fp32Rows(builder, states).times(weights.pooler.weight, weights.pooler.bias)
         logits = Fp32Rows(builder, builder.op("Tanh", pooled)).times(
             weights.classifier.weight, weights.classifier.bias
         )
-        self.serialized = builder.serialized(logits)
+        self.serialized = builder.serialized(logits, SLOTS, "labels")
         self.matrices = builder.matrices
 
-    def _attention(self, states: str, norm: Affine, layer: Layer, firsts_only: bool) -> str:
+    def _attention(self, states: str, layer: Layer, firsts_only: bool) -> str:
         """Softmax ignores the key's bias, and lets the value's through to join the output's."""
         builder = self._builder
-        states = self._norm(states, norm)
         if firsts_only:
             starts = builder.op("CumSum", self._lengths, np.array(0, np.int64), exclusive=1)
             residual = builder.op("Gather", states, starts)
@@ -75,7 +72,7 @@ class Graph:
         queries = self._swap(builder.reshape(queries, SLOTS, self._heads, self._head_width))
         probes = self._swap(builder.op("MatMul", queries, layer.key.weight.reshape(by_head)))
         pairs = self._by_pair(states)
-        blends = self._attend(builder.op_with_outputs(SLOTS, "Split", probes), pairs, pairs, 1)
+        blends = self._attend(builder.split(probes, SLOTS, axis=0), pairs, pairs, 1)
         contexts = builder.op(
             "FusedMatMul",
             self._swap(builder.op("Concat", *blends, axis=0)),
@@ -99,15 +96,15 @@ class Graph:
     def _attend(
         self, queries: list[str], keys: list[str], values: list[str], heads: int
     ) -> list[str]:
-        options = {"num_heads": heads, "scale": self._head_width**-0.5, "domain": RUNTIME_DOMAIN}
+        options = {"num_heads": heads, "scale": self._head_width**-0.5}
         return [
-            self._builder.op("MultiHeadAttention", *pair, **options)
+            self._builder.op("MultiHeadAttention", *pair, domain=RUNTIME_DOMAIN, **options)
             for pair in zip(queries, keys, values, strict=True)
         ]
 
     def _by_pair(self, rows: str) -> list[str]:
         batch = self._builder.reshape(rows, 1, -1, self._width)
-        return self._builder.op_with_outputs(SLOTS, "Split", batch, self._lengths, axis=1)
+        return self._builder.split(batch, SLOTS, self._lengths, axis=1)
 
     def _swap(self, value: str) -> str:
         """Between [slots, heads, ...] and [heads, slots, ...]."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
+from tokenizers.normalizers import BertNormalizer
 
 from listwise.runtime import PerProcess
 from listwise.scorers.cross_encoder.checkpoint import Checkpoint, digest_files
@@ -52,7 +53,7 @@ class OnnxModel:
         self._runtime = _import_onnxruntime()
         weights = read_weights(checkpoint, checkpoint.folder / _WEIGHTS)
         self.threads = threads
-        self.tokenizer = Tokenizer.from_file(str(checkpoint.folder / _TOKENIZER))
+        self.tokenizer = _read_tokenizer(checkpoint)
         self.weights_digest = digest_files([checkpoint.folder / _WEIGHTS])
         self.max_tokens = checkpoint.token_limit(len(weights.positions))
         self._words = weights.words
@@ -104,6 +105,15 @@ class OnnxModel:
         return runtime.InferenceSession(
             graph.serialized, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
+
+
+def _read_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(str(checkpoint.folder / _TOKENIZER))
+    lowercase = checkpoint.read_json("tokenizer_config.json").get("do_lower_case")
+    if isinstance(tokenizer.normalizer, BertNormalizer) and lowercase is not None:
+        # Where the two files disagree, transformers follows this one.
+        tokenizer.normalizer.lowercase = lowercase
+    return tokenizer
 
 
 def _packs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import safe_open
+from safetensors import deserialize
 
 from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 
@@ -54,46 +53,52 @@ def read_weights(checkpoint: Checkpoint, path: Path) -> Weights:
     pooler = "bert.pooler.dense" if is_bert else "classifier.dense"
     classifier = "classifier" if is_bert else "classifier.out_proj"
 
-    with safe_open(path, framework="numpy") as file:
-        # Checkpoints that began in TensorFlow name a norm's parts gamma and beta.
-        stored_as = {
-            name.replace(".gamma", ".weight").replace(".beta", ".bias"): name
-            for name in file.keys()  # noqa: SIM118
-        }
-        if f"{classifier}.weight" not in stored_as:
-            raise checkpoint.no_head()
+    # Checkpoints that began in TensorFlow name a norm's parts gamma and beta.
+    stored = {
+        name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
+        for name, tensor in deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+    }
+    if f"{classifier}.weight" not in stored:
+        raise checkpoint.no_head()
 
-        def tensor(name: str) -> Array:
-            return np.asarray(file.get_tensor(stored_as[name]), dtype=np.float32)
+    def tensor(name: str) -> Array:
+        return _as_float32(**stored.pop(name))
 
-        def affine(name: str) -> Affine:
-            return Affine(tensor(f"{name}.weight"), tensor(f"{name}.bias"))
+    def affine(name: str) -> Affine:
+        return Affine(tensor(f"{name}.weight"), tensor(f"{name}.bias"))
 
-        def layer(name: str) -> Layer:
-            return Layer(
-                query=affine(f"{name}.attention.self.query"),
-                key=affine(f"{name}.attention.self.key"),
-                value=affine(f"{name}.attention.self.value"),
-                attention_output=affine(f"{name}.attention.output.dense"),
-                attention_norm=affine(f"{name}.attention.output.LayerNorm"),
-                expand=affine(f"{name}.intermediate.dense"),
-                contract=affine(f"{name}.output.dense"),
-                output_norm=affine(f"{name}.output.LayerNorm"),
-            )
-
-        # RoBERTa numbers its positions from just after the padding token's ID.
-        first_position = 0 if is_bert else config.get("pad_token_id", 1) + 1
-        return Weights(
-            words=tensor(f"{trunk}.embeddings.word_embeddings.weight"),
-            positions=tensor(f"{trunk}.embeddings.position_embeddings.weight")[first_position:],
-            token_types=tensor(f"{trunk}.embeddings.token_type_embeddings.weight")[: 1 + is_bert],
-            embedding_norm=affine(f"{trunk}.embeddings.LayerNorm"),
-            layers=[
-                layer(f"{trunk}.encoder.layer.{number}")
-                for number in range(config["num_hidden_layers"])
-            ],
-            pooler=affine(pooler),
-            classifier=affine(classifier),
-            heads=config["num_attention_heads"],
-            norm_epsilon=config.get("layer_norm_eps", 1e-12),
+    def layer(name: str) -> Layer:
+        return Layer(
+            query=affine(f"{name}.attention.self.query"),
+            key=affine(f"{name}.attention.self.key"),
+            value=affine(f"{name}.attention.self.value"),
+            attention_output=affine(f"{name}.attention.output.dense"),
+            attention_norm=affine(f"{name}.attention.output.LayerNorm"),
+            expand=affine(f"{name}.intermediate.dense"),
+            contract=affine(f"{name}.output.dense"),
+            output_norm=affine(f"{name}.output.LayerNorm"),
         )
+
+    # RoBERTa numbers its positions from just after the padding token's ID.
+    first_position = 0 if is_bert else config.get("pad_token_id", 1) + 1
+    return Weights(
+        words=tensor(f"{trunk}.embeddings.word_embeddings.weight"),
+        positions=tensor(f"{trunk}.embeddings.position_embeddings.weight")[first_position:],
+        token_types=tensor(f"{trunk}.embeddings.token_type_embeddings.weight")[: 1 + is_bert],
+        embedding_norm=affine(f"{trunk}.embeddings.LayerNorm"),
+        layers=[
+            layer(f"{trunk}.encoder.layer.{number}")
+            for number in range(config["num_hidden_layers"])
+        ],
+        pooler=affine(pooler),
+        classifier=affine(classifier),
+        heads=config["num_attention_heads"],
+        norm_epsilon=float(config.get("layer_norm_eps", 1e-12)),
+    )
+
+
+def _as_float32(dtype: str, shape: list[int], data: bytes) -> Array:
+    if dtype == "BF16":  # the upper half of a float32; numpy has no such type
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    stored = np.frombuffer(data, {"F16": "<f2", "F32": "<f4", "F64": "<f8"}[dtype])
+    return stored.astype(np.float32, copy=False).reshape(shape)

@@ -1,5 +1,7 @@
 """Our logits against sentence-transformers'."""
 
+import json
+
 import pytest
 
 from listwise import CrossEncoder
@@ -54,6 +56,12 @@ def test_half_precision_checkpoints(tiny_model, dtype):
 
 def test_a_model_of_one_layer(tiny_model):
     assert_agrees(tiny_model("bert", num_hidden_layers=1), TEXTS)
+
+
+def test_tokenizer_files_that_disagree_about_case(tiny_model):
+    path = tiny_model("bert") / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"do_lower_case": False}))
+    assert_agrees(path.parent, TEXTS)
 
 
 def test_two_labels_give_the_log_odds_of_the_second(tiny_model):

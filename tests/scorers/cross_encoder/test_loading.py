@@ -110,7 +110,7 @@ os.environ.pop("ORT_DISABLE_TELEMETRY", None)
 before = dict(os.environ), logging.root.level, list(logging.root.handlers)
 from listwise import CrossEncoder
 
-heavy = {"huggingface_hub", "numpy", "onnx", "onnxruntime", "tokenizers", "torch"}
+heavy = {"huggingface_hub", "numpy", "onnxruntime", "tokenizers", "torch"}
 encoder = CrossEncoder()
 print(sorted(heavy & sys.modules.keys()))
 encoder.load()
