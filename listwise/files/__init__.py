@@ -1,0 +1,6 @@
+"""Readers for the files that users bring."""
+
+from listwise.files.collections import read_corpus, read_qrels, read_queries, read_run
+from listwise.files.requests import read_requests
+
+__all__ = ["read_corpus", "read_qrels", "read_queries", "read_requests", "read_run"]

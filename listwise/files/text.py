@@ -1,0 +1,102 @@
+"""Turns files into text and back. Whatever goes wrong is a message with the file and the line."""
+
+import gzip
+import io
+import json
+import sys
+import tomllib
+import uuid
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from listwise.errors import UsageError
+
+FilePath = str | PathLike[str]
+STANDARD_INPUT = "-"
+MAX_LINE_CHARS = 500_000_000
+
+
+def name_of(path: FilePath) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+def lines(path: FilePath) -> Iterator[tuple[int, str]]:
+    """Numbered lines, with their ends. UTF-8, with or without a mark; gzip if it is named .gz."""
+    number = 0
+    try:
+        with _open(path) as file:
+            while line := file.readline(MAX_LINE_CHARS + 1):
+                number += 1
+                if len(line) > MAX_LINE_CHARS:
+                    raise UsageError(
+                        f"{name_of(path)}:{number}: over {MAX_LINE_CHARS:,} characters."
+                    )
+                line.encode()  # fails on the bytes that did not decode, and so finds their line
+                yield number, line
+    except UnicodeError:
+        raise UsageError(
+            f"{name_of(path)}:{number}: this is not UTF-8 text. Save the file as UTF-8; if it is "
+            "compressed, its name must end in .gz."
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"{name_of(path)}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+@contextmanager
+def _open(path: FilePath) -> Iterator[io.TextIOWrapper]:
+    opener = gzip.open if str(path).endswith(".gz") else open
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else opener(path, "rb") as raw:
+        text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
+        try:
+            yield text
+        finally:
+            text.detach()  # or it would close standard input
+
+
+def read_text(path: FilePath) -> str:
+    return "".join(line for _, line in lines(path))
+
+
+def read_toml(path: FilePath) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{name_of(path)}: not valid TOML: {error}.") from None
+
+
+def read_json(path: FilePath) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: FilePath, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        line, cause = first_line + error.lineno - 1, f"{error.msg} (column {error.colno})"
+    except (ValueError, RecursionError) as error:
+        line, cause = first_line, str(error)
+    raise UsageError(f"{name_of(path)}:{line}: not valid JSON: {cause}.")
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        [(repeated, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {repeated!r} appears twice in one object")
+    return result
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old file or the new one, never a part, even if this process is killed."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="\n")
+        draft.replace(path)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
