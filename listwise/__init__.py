@@ -8,10 +8,13 @@ from listwise.result import Item, Result
 from listwise.schedules import Schedule, Sliding
 from listwise.scorers.base import Scorer
 from listwise.scorers.cross_encoder import CrossEncoder
+from listwise.scorers.llm import LLM, Retries
+from listwise.settings import Settings
 from listwise.shortlist import Shortlist
 from listwise.verdict import Passage, Verdict
 
 __all__ = [
+    "LLM",
     "Budget",
     "Candidate",
     "CrossEncoder",
@@ -25,9 +28,11 @@ __all__ = [
     "RerankFailed",
     "Reranker",
     "Result",
+    "Retries",
     "Schedule",
     "Scorer",
     "ScorerFailure",
+    "Settings",
     "Shortlist",
     "Sliding",
     "UsageError",

@@ -20,15 +20,14 @@ from listwise.policies.base import DEFAULT_TOP_N, Context, Policy
 from listwise.policies.chain import Chain
 from listwise.policies.evidence import EvidenceBudget
 from listwise.policies.filters import Filters
-from listwise.request import Request
-from listwise.result import Budgets, Result, ShortlistTrace
+from listwise.request import Query, Request
+from listwise.result import Budgets, Result, Revisions, ShortlistTrace
 from listwise.runtime import cooperatively
 from listwise.schedules import Schedule, Sliding
 from listwise.scorers.base import Scorer
 from listwise.scorers.job import NO_LIMIT, Deadline, Job
 from listwise.shortlist import Shortlist
 from listwise.stage import Stage
-from listwise.values import digest
 from listwise.verdict import Passage
 
 OnFailure = Literal["first_stage", "partial", "empty", "raise"]
@@ -57,6 +56,10 @@ class Pipeline:
     @property
     def scorers(self) -> list[Scorer]:
         return [self.shortlist.scorer, self.scorer] if self.shortlist else [self.scorer]
+
+    def revisions(self, of_scorer: Revisions, query: Query) -> Revisions:
+        schedule = repr(self.schedule) if self.scorer.max_window else None
+        return of_scorer.model_copy(update={"schedule": schedule, "query": query.revision})
 
 
 class Run:
@@ -129,12 +132,7 @@ class Run:
         pipeline, request, failure = self._pipeline, self._request, model.failure
         fuse = bool(pipeline.shortlist and pipeline.shortlist.fuse)
         layers = Layers(request.candidates, self._eligible, picking, model, fuse)
-        revisions = model.revisions().model_copy(
-            update={
-                "schedule": repr(pipeline.schedule) if pipeline.scorer.max_window else None,
-                "query": request.query.revision,
-            }
-        )
+        revisions = pipeline.revisions(model.revisions(), request.query)
 
         nothing = layers.status == "fallback" and pipeline.on_failure == "empty"
         chain = Chain([] if nothing else layers.items(self._items_needed), layers.has_model_scores)
@@ -153,7 +151,7 @@ class Run:
             each for each in (picking, model) if each and each.depth < len(each.job.passages)
         ]
         return Result(
-            query_id=request.id or request.query.id or digest(request.query.text)[:12],
+            query_id=request.query_id,
             trace_id=request.trace_id or uuid.uuid4().hex,
             status=layers.status,
             rerank_applied=layers.status != "fallback",

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from listwise.errors import UsageError, checking
-from listwise.values import Value
+from listwise.values import Value, digest
 
 MAX_CANDIDATES = 100_000
 MAX_TEXT_CHARS = 2_000_000
@@ -108,6 +108,11 @@ class Request(Value):
     top_n: Count | None = None
     deadline: Seconds | None = None
     trace_id: Name | None = None
+
+    @property
+    def query_id(self) -> str:
+        """The caller's ID for the query, or else one that is the same in every run."""
+        return self.id or self.query.id or digest(self.query.text)[:12]
 
     @field_validator("query", mode="before")
     @classmethod

@@ -110,14 +110,12 @@ class Revisions(Value):
     prompt_version: str | None = None
     prompt_digest: str | None = None
     tokenizer: str | None = None
-    reply_schema: str | None = Field(None, alias="schema")
+    reply_schema: str | None = None
     context_tokens: int | None = None
     context_source: Literal["user", "server", "table", "assumed", "repacked", "model"] | None = None
     adaptations: tuple[str, ...] = Field((), description="Parameters the endpoint rejected.")
     schedule: str | None = None
     query: str | None = Field(None, description="The caller's own revision of the query.")
-
-    model_config = Value.model_config | {"serialize_by_alias": True, "validate_by_name": True}
 
 
 class Budgets(Value):

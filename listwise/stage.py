@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from listwise import planning
 from listwise.errors import ScorerFailure, UsageError
@@ -14,6 +15,8 @@ from listwise.scorers.base import Interrupted, Judge, Scorer, StartOver
 from listwise.scorers.job import Job, Place
 from listwise.telemetry import span
 from listwise.verdict import Passage, Scale, Verdict
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -48,19 +51,20 @@ class Stage:
             return
         started = time.monotonic()
         try:
-            judge = await self._start()
+            judge = await self._in_time(self.scorer.start(self.job))
             try:
                 await self._walk(judge)
             except StartOver as again:
-                await self._walk(again.judge)
+                await self._in_time(again.prepare())
+                await self._walk(judge)
         except ScorerFailure as failure:
             self.failure = failure
         self._seconds = time.monotonic() - started
 
-    async def _start(self) -> Judge:
+    async def _in_time(self, work: Awaitable[T]) -> T:
         try:
             async with asyncio.timeout(self.job.deadline.left):
-                return await self.scorer.start(self.job)
+                return await work
         except TimeoutError:
             raise self._timeout() from None
 

@@ -25,10 +25,16 @@ _CHAT_MARKER = re.compile(
 )
 
 
+def without_controls(text: str) -> str:
+    """Text that any encoder and terminal accepts."""
+    if text.isprintable():
+        return text
+    return _SURROGATE.sub("\ufffd", _CONTROL.sub(" ", _LINE_BREAK.sub("\n", text)))
+
+
 def plain(text: str) -> str:
-    """Text that any tokenizer, encoder and terminal accepts, with its lines and indents kept."""
-    if not text.isprintable():
-        text = _SURROGATE.sub("\ufffd", _CONTROL.sub(" ", _LINE_BREAK.sub("\n", text)))
+    """Text that any tokenizer accepts too. Lines and indents stay, and huge gaps close up."""
+    text = without_controls(text)
     return _LONG_GAP.sub(lambda gap: "\n" if "\n" in gap[0] else " ", text).strip()
 
 

@@ -1,7 +1,7 @@
 """The one validator. Every scorer's verdict passes through it, and nothing is repaired."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
@@ -29,7 +29,7 @@ def check_verdict(verdict: object, ids: Sequence[str]) -> Verdict:
 
     if not isinstance(scores, Mapping) or verdict.scale not in _RANGES:
         raise ScorerFailure("schema", "scores must map IDs to numbers on a known scale")
-    check_ids(scores, ids)
+    check_ids(list(scores), ids)
     low, high = _RANGES[verdict.scale]
     for label, each in enumerate(ids, 1):
         score: object = scores[each]
@@ -49,7 +49,7 @@ def check_verdict(verdict: object, ids: Sequence[str]) -> Verdict:
     return replace(verdict, order=tuple(order), scores=floats)
 
 
-def check_ids(named: Collection[object], ids: Sequence[str]) -> None:
+def check_ids(named: Sequence[object], ids: Sequence[str]) -> None:
     """Require `named` to be a permutation of `ids`. Messages count passages from 1, as shown."""
     if not named:
         raise ScorerFailure("schema", "the list is empty")

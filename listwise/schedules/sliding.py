@@ -10,20 +10,19 @@ from listwise.schedules.base import Schedule, Walk
 class Sliding(Schedule):
     """Each window carries its best `window - step` forward. `step` defaults to half a window."""
 
-    step: int | None = None
+    step: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.step is not None and (
-            type(self.step) is not int or not 0 < self.step < self.window
-        ):
+        object.__setattr__(self, "step", self.step or self.window // 2)
+        if type(self.step) is not int or not 0 < self.step < self.window:
             raise UsageError(
                 f"step must be from 1 to {self.window - 1}, not {self.step!r}: windows that do "
                 "not overlap can never bring a late candidate to the front."
             )
 
     def walk(self, count: int, window: int) -> Walk:
-        step = max(1, (self.step or self.window // 2) * window // self.window)
+        step = max(1, self.step * window // self.window)
         order = list(range(count))
         for start in [*range(count - window, 0, -step), 0]:
             shown = order[start : start + window]

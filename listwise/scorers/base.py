@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from listwise.budget import Spend
@@ -58,10 +58,10 @@ class Interrupted(Exception):
 
 
 class StartOver(Exception):
-    """The request must be walked again from the start, with this judge."""
+    """The request must be walked again from the start, once `prepare` has been awaited."""
 
-    def __init__(self, judge: "Judge") -> None:
-        self.judge = judge
+    def __init__(self, prepare: Callable[[], Awaitable[None]]) -> None:
+        self.prepare = prepare
 
 
 class Judge:

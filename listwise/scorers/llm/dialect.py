@@ -1,0 +1,89 @@
+"""Puts a request in the form that its server accepts, and learns from what the server rejects."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from listwise.scorers.llm.attempt import CallFailed, ChatRequest
+from listwise.scorers.llm.constraints import grammar, wire_schema
+from listwise.scorers.llm.facts import Facts
+
+# Parameters of ours that a request can do without, at some cost in speed, price or repeatability.
+_OPTIONAL = ("temperature", "reasoning_effort", "chat_template_kwargs", "prompt_cache_options")
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+_NAMES_SCHEMA = re.compile(
+    r"response.?format|schema|structured.output|output_(format|config)", re.I
+)
+_NAMES_BOUNDS = re.compile(r"m(in|ax).?items|m(in|ax)imum|too many states|too complex", re.I)
+
+
+def build_body(
+    request: ChatRequest, facts: Facts, provider: str | None, adaptations: Collection[str]
+) -> dict[str, Any]:
+    messages = [("system", request.system), ("user", request.user)]
+    # OpenAI's reasoning models refuse the older name; Ollama and LM Studio know only that one.
+    newer_name = (facts.server == "openai") != ("other_output_limit" in adaptations)
+    ours = {
+        "messages": [{"role": role, "content": text} for role, text in messages if text],
+        _OUTPUT_LIMITS[newer_name]: request.max_output_tokens,
+        **_constraint(request, facts, provider, adaptations),
+        **_tuning(request, facts),
+    }
+    body = {name: value for name, value in ours.items() if f"no_{name}" not in adaptations}
+    return {name: value for name, value in (body | request.options).items() if value is not None}
+
+
+def _constraint(
+    request: ChatRequest, facts: Facts, provider: str | None, adaptations: Collection[str]
+) -> dict[str, Any]:
+    # A grammar binds from the first token, so it leaves no place for thinking.
+    takes_grammar = facts.server == "llama.cpp" and "no_grammar" not in adaptations
+    if takes_grammar and not request.thinking and (rules := grammar(request.reply, request.count)):
+        return {"grammar": rules}
+    if request.reply == "brackets":
+        return {}
+    bounded = provider != "anthropic" and "no_schema_bounds" not in adaptations
+    schema = wire_schema(request.reply, request.count, bounded=bounded)
+    described = {"name": request.reply, "strict": True, "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def _tuning(request: ChatRequest, facts: Facts) -> dict[str, Any]:
+    tuning: dict[str, Any] = {"temperature": 0 if facts.takes_temperature else None}
+    if facts.bills_cache_writes:  # no two of our prompts share a long prefix
+        tuning["prompt_cache_options"] = {"mode": "explicit"}
+    if facts.reasoning_effort == "none" and request.thinking:
+        tuning["temperature"] = None  # OpenAI takes one only while thinking is off
+    elif facts.reasoning_effort:
+        tuning["reasoning_effort"] = facts.reasoning_effort
+    elif not request.thinking and facts.server == "ollama":
+        tuning["reasoning_effort"] = "none"
+    elif not request.thinking and facts.server in ("llama.cpp", "vllm"):
+        tuning["chat_template_kwargs"] = {"enable_thinking": False}
+    return tuning
+
+
+def lesson_from(
+    failure: CallFailed,
+    body: dict[str, Any],
+    request: ChatRequest,
+    provider: str | None,
+    adaptations: Collection[str],
+) -> str | None:
+    """The adaptation that answers a rejection, if any. The user's own options are never dropped."""
+    if failure.cause not in ("bad_request", "server_error"):
+        return None
+    said = failure.server_said
+    ours = body.keys() - request.options.keys()
+    named = {name for name in ours if name in said.lower()}
+    lessons = [f"no_{name}" for name in (*_OPTIONAL, "grammar") if name in named]
+    if named.intersection(_OUTPUT_LIMITS):
+        lessons.append("other_output_limit")
+    if "response_format" in ours:
+        # Gemini may reject a schema as too complex without a word about it.
+        unexplained = provider in ("gemini", "vertex_ai") and "INVALID_ARGUMENT" in said
+        if unexplained or _NAMES_BOUNDS.search(said):
+            lessons.append("no_schema_bounds")
+        if _NAMES_SCHEMA.search(said):
+            lessons.append("no_response_format")
+    return next((lesson for lesson in lessons if lesson not in adaptations), None)

@@ -1,0 +1,133 @@
+"""What all of an `LLM`'s requests share: the connections, the queue and what has been learnt.
+
+Its coroutines run on the shared loop only, so none of this needs a lock.
+"""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+from listwise.runtime import Background
+from listwise.scorers.base import Interrupted
+from listwise.scorers.job import Deadline
+from listwise.scorers.llm.attempt import CallFailed, Reply
+from listwise.scorers.llm.breaker import breaker_for
+from listwise.scorers.llm.facts import Facts, from_table
+from listwise.scorers.llm.probe import probe
+from listwise.scorers.llm.responses import transient
+from listwise.scorers.llm.settings import LLMSettings
+from listwise.scorers.llm.target import Target
+
+PROBE_SECONDS = 3.0
+_PROBE_AGAIN_SECONDS = 5.0
+_MIN_ATTEMPT_SECONDS = 30.0
+_OUTAGES = ("timeout", "connection", "server_error")
+
+
+class Client(Protocol):
+    key: str | None
+
+    async def complete(self, body: dict[str, Any]) -> Reply: ...
+
+    async def close(self) -> None: ...
+
+
+class Endpoint:
+    def __init__(self, target: Target, settings: LLMSettings) -> None:
+        self._target, self._settings = target, settings
+        self._breaker = breaker_for(target, settings.retries)
+        self._slots = asyncio.Semaphore(0)
+        self._slot_count = 0
+        self._probing = asyncio.Lock()
+        self._probe_after = 0.0
+        self.facts = from_table(target.provider, target.model)
+        self.adaptations: frozenset[str] = frozenset()
+        self.seconds_per_call: float | None = None
+
+        self._client: Client
+        if target.speaks_openai:
+            from listwise.scorers.llm.openai_client import OpenAIClient
+
+            self._client = client = OpenAIClient(target)
+            self._get_json = client.get_json
+            self.facts = self.facts.model_copy(update={"confirmed": not target.is_users_server})
+        else:
+            from listwise.scorers.llm.litellm_client import LiteLLMClient
+
+            self._client = LiteLLMClient(target)
+        self.close = weakref.finalize(self, _close, self._client)
+        self.close.atexit = False
+
+    async def discover(self, seconds: float = PROBE_SECONDS) -> Facts:
+        """Ask the server about itself, once. If it cannot answer now, assume, and ask later."""
+        with suppress(TimeoutError, ConnectionError):
+            async with asyncio.timeout(seconds), self._probing:
+                if not self.facts.confirmed and time.monotonic() >= self._probe_after:
+                    await self._probe()
+        return self.facts
+
+    async def _probe(self) -> None:
+        try:
+            found = await probe(self._get_json, self._target.base_url or "", self._target.model)
+            self.facts = found or self.facts.model_copy(update={"confirmed": True})
+        finally:
+            self._probe_after = time.monotonic() + _PROBE_AGAIN_SECONDS
+
+    async def send(
+        self, facts: Facts, deadline: Deadline, prepare: Callable[[], dict[str, Any]]
+    ) -> Reply:
+        """Wait for a free slot, then send the body that `prepare` makes at that moment."""
+        self._breaker.check()
+        async with self._slots_for(facts):
+            self._breaker.check()
+            if deadline.left <= 0:
+                raise Interrupted
+            body, started = prepare(), time.monotonic()
+            try:
+                reply = await self._complete(body, deadline)
+            except CallFailed as failure:
+                self._breaker.note(healthy=failure.cause not in _OUTAGES)
+                failure.server_said = self._redact(failure.server_said)
+                raise
+            except asyncio.CancelledError:
+                # A caller's tight deadline says nothing about the server; a long silence does.
+                silence = 4 * self.seconds_per_call if self.seconds_per_call else 1.0
+                if deadline.left <= 0 and time.monotonic() - started > silence:
+                    self._breaker.note(healthy=False)
+                raise
+        self._breaker.note(healthy=True)
+        seconds = time.monotonic() - started
+        self.seconds_per_call = 0.8 * (self.seconds_per_call or seconds) + 0.2 * seconds
+        redacted = {
+            "text": self._redact(reply.text),
+            "model": self._redact(reply.model or "") or None,
+        }
+        return reply.model_copy(update=redacted)
+
+    async def _complete(self, body: dict[str, Any], deadline: Deadline) -> Reply:
+        # A slow model gets the benefit of a long deadline, and a hung call still gets a retry.
+        limit = self._settings.attempt_timeout or max(_MIN_ATTEMPT_SECONDS, deadline.seconds / 2)
+        try:
+            async with asyncio.timeout(limit):
+                return await self._client.complete(body)
+        except TimeoutError:
+            raise transient("timeout", f"no reply within {limit:.3g} s") from None
+
+    def _slots_for(self, facts: Facts) -> asyncio.Semaphore:
+        # The count changes at most once: when a server that was down is first recognised.
+        known = self.facts if self.facts.confirmed else facts
+        if (count := self._settings.max_concurrency or known.concurrency) != self._slot_count:
+            self._slots, self._slot_count = asyncio.Semaphore(count), count
+        return self._slots
+
+    def _redact(self, text: str) -> str:
+        key = self._client.key or ""
+        # Placeholders such as "1" or "ollama" are no secret, and can occur in a reply.
+        return text.replace(key, "[key]") if len(key) >= 8 else text
+
+
+def _close(client: Client) -> Background[None]:
+    return Background(client.close())

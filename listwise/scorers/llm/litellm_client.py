@@ -1,0 +1,82 @@
+"""Every other provider, through litellm."""
+
+import os
+from typing import Any
+
+from listwise.errors import UsageError
+from listwise.scorers.llm.attempt import Reply
+from listwise.scorers.llm.litellm_import import import_litellm, in_our_call
+from listwise.scorers.llm.responses import call_failure, read_completion, transient
+from listwise.scorers.llm.target import NO_KEY, Target, missing_key
+
+_OPENAI_ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID")
+
+
+class LiteLLMClient:
+    def __init__(self, target: Target) -> None:
+        self._litellm = litellm = import_litellm()
+        if target.provider not in litellm.provider_list:
+            raise UsageError(
+                f"litellm knows no provider {target.provider!r}. For a server of your own, "
+                "give its base_url."
+            )
+        model = f"{target.provider}/{target.model}"
+        self.key = target.key() or self._ambient_key(model, target.provider)
+        self._fixed: dict[str, Any] = {
+            "model": model,
+            "api_base": target.base_url,
+            "api_key": self.key,
+            "max_retries": 0,
+            "num_retries": 0,
+            "drop_params": False,  # it would silently drop the schema too
+            "caching": False,
+            "no-log": True,  # keeps our prompts from the application's litellm callbacks
+        }
+        if any(map(os.environ.get, _OPENAI_ACCOUNT_VARIABLES)):
+            self._fixed["extra_headers"] = {"OpenAI-Organization": "", "OpenAI-Project": ""}
+        self._load_provider(target)
+
+    def _ambient_key(self, model: str, provider: str | None) -> str | None:
+        """Make sure that a provider's own key is there, as litellm may fall back on OpenAI's."""
+        missing = self._litellm.validate_environment(model)["missing_keys"]
+        # Bedrock, Vertex and Azure have other ways in, such as a machine's role.
+        if provider != "azure" and (
+            keys := [name for name in missing if name.endswith("_API_KEY")]
+        ):
+            raise missing_key(" or ".join(keys))
+        own_key: str | None = self._litellm.get_llm_provider(model)[2]
+        return own_key or (
+            NO_KEY if provider in self._litellm.openai_compatible_providers else None
+        )
+
+    def _load_provider(self, target: Target) -> None:
+        """litellm imports a provider's code at its first call, which would stall a deadline."""
+        from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
+
+        self._litellm.get_supported_openai_params(target.model, target.provider)
+        get_ssl_configuration(None)
+
+    async def complete(self, body: dict[str, Any]) -> Reply:
+        in_our_call.set(True)
+        try:
+            response = await self._litellm.acompletion(**self._fixed, **body)
+        except Exception as error:  # each provider's code raises its own kinds
+            raise self._failure(error) from None
+        return read_completion(response.model_dump(warnings=False))
+
+    def _failure(self, error: Exception) -> Exception:
+        origin: BaseException | None = error
+        while origin is not None:
+            # litellm reports a broken connection as a 500.
+            if isinstance(origin, OSError) or type(origin).__module__.startswith("aiohttp"):
+                return transient("connection", type(origin).__name__)
+            origin = origin.__cause__ or origin.__context__
+        status = getattr(error, "status_code", None)
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        status = status if isinstance(status, int) and status >= 400 else 502
+        failure = call_failure(status, str(error), headers)
+        failure.sent = not isinstance(error, self._litellm.UnsupportedParamsError)
+        return failure
+
+    async def close(self) -> None:
+        """litellm owns its connections, and shares them with the rest of the process."""

@@ -1,0 +1,147 @@
+"""Fits windows into a context. Each passage is counted and cut once, so any window of them fits."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from functools import cache
+
+from listwise.errors import UsageError
+from listwise.result import Cut
+from listwise.runtime import cooperatively
+from listwise.scorers.cutting import Cutter, Keep
+from listwise.scorers.job import Job
+from listwise.scorers.llm.attempt import Fault
+from listwise.scorers.llm.constraints import reply_tokens
+from listwise.scorers.llm.prompts import Prompt
+from listwise.scorers.tokens import Tokenizer
+from listwise.text import for_prompt, join_fields
+
+# Below this a passage says too little, and a smaller window is the better trade.
+USEFUL_TOKENS = 100
+# The floor for a window of two, which cannot shrink.
+LEAST_TOKENS = 32
+
+_MAX_QUERY_TOKENS = 2048
+_CHAT_TEMPLATE_TOKENS = 48
+_FAULT_TOKENS = 48
+_JOIN_TOKENS = 2  # a text can count differently beside its label than alone
+
+
+@dataclass(frozen=True)
+class Room:
+    """The space that one call has."""
+
+    context: int
+    margin: float
+    """How many of the model's tokens one of ours may turn into."""
+    thinking: int
+    max_passage: int
+    max_prompt: float = math.inf
+
+    def after_overflow(self, fault: Fault, our_count: int) -> "Room":
+        """Less room, by the server's own figures where it gave them."""
+        their_count = fault.prompt_tokens or 0
+        return replace(
+            self,
+            context=min(self.context, fault.context_tokens or self.context),
+            margin=max(self.margin, 1.15 * their_count / our_count),
+            max_prompt=our_count * (0.9 if fault.context_tokens and their_count else 0.5),
+        )
+
+
+class Packing:
+    """One request's query and passages, as the model will be shown them."""
+
+    def __init__(self, job: Job, prompt: Prompt, tokenizer: Tokenizer, room: Room, keep: Keep):
+        self.room = room
+        self._job, self._prompt, self._count = job, prompt, tokenizer.count
+        self._cutter = Cutter(tokenizer.count, join_fields, job.query[:10_000], keep)
+        whole_query = for_prompt(job.query)
+        limit = min(_MAX_QUERY_TOKENS, room.context // 6)
+        self._query = self._cutter.shorten(whole_query, limit, "head_tail")
+        self._reask_tokens = self._count(prompt.render_reask("")) + _FAULT_TOKENS
+        self._frame = cache(self._measure_frame)
+
+        self.query_truncated = self._query != whole_query
+        self.cuts: dict[str, Cut] = {}
+        self.window = 0
+        self._texts: dict[str, str] = {}
+        self._tokens: dict[str, int] = {}
+        self._longest_first: list[int] = []
+
+    async def pack(self) -> None:
+        fields = {}
+        async for passage in cooperatively(self._job.passages):
+            fields[passage.id] = {name: for_prompt(text) for name, text in passage.fields.items()}
+            self._texts[passage.id] = text = join_fields(fields[passage.id])
+            self._tokens[passage.id] = self._cutter.measure(text, self.room.max_passage)
+        self._longest_first = sorted(self._tokens.values(), reverse=True)
+
+        self.window = self._largest_window()
+        limit = self._passage_limit(self.window)
+        async for each, tokens in cooperatively(list(self._tokens.items())):
+            if tokens > limit:
+                self._texts[each], self.cuts[each] = self._cutter.cut(fields[each], tokens, limit)
+                self._tokens[each] = self.cuts[each].tokens_after
+        self._longest_first = sorted(self._tokens.values(), reverse=True)
+
+    def render(self, ids: list[str]) -> tuple[str, str, int]:
+        """The system and user messages for a window, and our count of their tokens."""
+        texts = [self._texts[each] for each in ids]
+        system, user = self._prompt.render(self._query, texts)
+        frame_tokens, frame_chars = self._frame(len(ids))
+        tokens = frame_tokens + sum(self._tokens[each] for each in ids)
+        # The sum can mislead where a template reshapes passages; and near the limit, be sure.
+        as_expected = len(system) + len(user) == frame_chars + sum(map(len, texts))
+        if not as_expected or tokens > 0.9 * self.prompt_limit(len(ids)):
+            tokens = self._count(system) + self._count(user)
+        return system, user, tokens
+
+    def prompt_limit(self, size: int) -> int:
+        """The most tokens, by our count, that leave room for the reply and a re-ask."""
+        theirs = self.room.context - self.output_tokens(size) - _CHAT_TEMPLATE_TOKENS
+        return int(min(self.room.max_prompt, theirs / self.room.margin - self._reask_tokens))
+
+    def output_tokens(self, size: int) -> int:
+        return reply_tokens(self._prompt.reply, size) + self.room.thinking
+
+    def most_prompt_tokens(self, size: int) -> int:
+        """Our count for the longest window of this size."""
+        return self._frame(size)[0] + sum(self._longest_first[:size])
+
+    def in_models_tokens(self, our_count: int) -> int:
+        """The most that the model can make of a prompt, with a re-ask."""
+        return (
+            math.ceil((our_count + self._reask_tokens) * self.room.margin) + _CHAT_TEMPLATE_TOKENS
+        )
+
+    def _measure_frame(self, size: int) -> tuple[int, int]:
+        """The tokens and characters of a prompt, apart from its passages."""
+        messages = self._prompt.render(self._query, [""] * size)
+        return sum(map(self._count, messages)) + _JOIN_TOKENS * size, sum(map(len, messages))
+
+    def _passage_limit(self, size: int) -> int:
+        """The highest limit under which the longest passages fit together. Short ones lend room."""
+        space = self.prompt_limit(size) - self._frame(size)[0]
+        longest = self._longest_first[:size]
+
+        def overflows(limit: int) -> bool:
+            return sum(min(tokens, limit) for tokens in longest) > space
+
+        return bisect_left(range(self.room.max_passage + 1), True, key=overflows) - 1
+
+    def _largest_window(self) -> int:
+        def too_tight(size: int) -> bool:
+            floor = min(self.room.max_passage, USEFUL_TOKENS if size > 2 else LEAST_TOKENS)
+            return self._passage_limit(size) < floor
+
+        wanted = min(self._job.window, len(self._texts))
+        if not too_tight(wanted):
+            return wanted
+        sizes = range(2, wanted)
+        if fitting := bisect_left(sizes, True, key=too_tight):
+            return sizes[fitting - 1]
+        raise UsageError(
+            f"A context of {self.room.context} tokens cannot hold the prompt, two passages and "
+            "the reply. Raise context_tokens, or the server's own context."
+        )

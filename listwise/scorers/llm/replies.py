@@ -1,0 +1,112 @@
+"""Reads a model's reply into a verdict. Only wrapping is removed; nothing is repaired."""
+
+import json
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from listwise.errors import ScorerFailure
+from listwise.resources import SCHEMAS
+from listwise.scorers.llm.prompts import ReplyFormat
+from listwise.validation import check_ids, check_verdict
+from listwise.verdict import Verdict
+
+if TYPE_CHECKING:
+    from jsonschema import Draft202012Validator
+
+MAX_REPLY_CHARS = 1_000_000
+MAX_NESTING = 16
+
+_FENCED = re.compile(r"```(?:[A-Za-z]*[ \t]*\r?\n|json)?(.*)```", re.DOTALL)
+_BRACKETS = re.compile(r"\[(?:0|-?[1-9]\d{0,8})\](?:\s*>\s*\[(?:0|-?[1-9]\d{0,8})\])*+", re.ASCII)
+
+
+def read_reply(text: str, reply_format: ReplyFormat, ids: Sequence[str]) -> Verdict:
+    """Validate the reply to a window whose labels 1..n stood for `ids`."""
+    answer = _unwrap(text)
+    data = _parse_brackets(answer) if reply_format == "brackets" else _parse_json(answer)
+    # Schema validation is slow enough to stall the event loop on a runaway reply.
+    if len(answer) > 4096 + 100 * len(ids):
+        raise ScorerFailure("schema", "the answer is far too long")
+    faults = list(validator(reply_format).iter_errors(data))
+    # Faults of single scores come last, after the IDs, and from the shared validator.
+    if any(reply_format != "scores" or len(fault.path) < 2 for fault in faults):
+        raise ScorerFailure("schema", _SHAPES[reply_format])
+    if isinstance(data, _Object) and len(data.keys_as_written) > 1:
+        raise ScorerFailure("invalid_json", "a key is repeated")
+
+    by_label = {str(label): each for label, each in enumerate(ids, 1)}
+    if reply_format == "scores":
+        check_ids(data["scores"].keys_as_written, list(by_label))
+        scores = {by_label[label]: score for label, score in data["scores"].items()}
+        return check_verdict(Verdict(scores=scores), ids)
+    if any(type(label) is not int for label in data["ranking"]):  # a schema takes 1.0 for 1
+        raise ScorerFailure("schema", _SHAPES[reply_format])
+    labels = [str(label) for label in data["ranking"]]
+    check_ids(labels, list(by_label))
+    return Verdict(order=tuple(by_label[label] for label in labels))
+
+
+_SHAPES = {
+    "ranking": 'it must hold only "ranking", an array of integer labels',
+    "scores": 'it must hold only "scores", an object of labels and numbers',
+    "brackets": "it must be only bracketed labels joined by >",
+}
+
+
+@cache
+def validator(reply_format: ReplyFormat) -> "Draft202012Validator":
+    from jsonschema import Draft202012Validator
+
+    return Draft202012Validator(reply_schema(reply_format))
+
+
+@cache
+def reply_schema(reply_format: ReplyFormat) -> Any:
+    name = "scores" if reply_format == "scores" else "ranking"
+    return json.loads((SCHEMAS / f"reply-{name}.schema.json").read_bytes())
+
+
+def _unwrap(text: str) -> str:
+    if len(text) > MAX_REPLY_CHARS:
+        raise ScorerFailure("schema", f"the reply is over {MAX_REPLY_CHARS:,} characters")
+    text = text.strip()
+    if text.startswith("<think>"):
+        _, closed, text = text.partition("</think>")
+        if not closed:
+            raise ScorerFailure("cut_off", "the reply ends while the model is still thinking")
+    fenced = _FENCED.fullmatch(text.strip())
+    if not (answer := (fenced[1] if fenced else text).strip()):
+        raise ScorerFailure("empty_reply", "the reply holds no answer")
+    return answer
+
+
+class _Object(dict[str, Any]):
+    """A JSON object that remembers its repeated keys."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.keys_as_written = [key for key, _ in pairs]
+
+
+def _parse_json(answer: str) -> Any:
+    try:
+        data = json.loads(answer, object_pairs_hook=_Object)
+    except (ValueError, RecursionError):
+        raise ScorerFailure("invalid_json", "the reply is not one JSON value") from None
+    level = [data]
+    for _ in range(MAX_NESTING):
+        nested = (
+            v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list)
+        )
+        level = [value for values in nested for value in values]
+    if level:
+        raise ScorerFailure("invalid_json", f"the reply nests more than {MAX_NESTING} deep")
+    return data
+
+
+def _parse_brackets(answer: str) -> Any:
+    if not _BRACKETS.fullmatch(answer):
+        raise ScorerFailure("schema", _SHAPES["brackets"])
+    return {"ranking": [int(label) for label in re.findall(r"-?\d+", answer)]}

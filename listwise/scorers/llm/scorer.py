@@ -1,0 +1,194 @@
+"""The `LLM` scorer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from listwise.errors import ScorerFailure, UsageError, checking
+from listwise.result import Revisions
+from listwise.runtime import PerProcess, run_blocking, run_shared
+from listwise.scorers.base import Scorer, StartOver
+from listwise.scorers.cutting import Keep
+from listwise.scorers.job import Job, Place
+from listwise.scorers.llm.endpoint import PROBE_SECONDS, Endpoint
+from listwise.scorers.llm.facts import Facts, Price
+from listwise.scorers.llm.judge import LLMJudge
+from listwise.scorers.llm.prompts import load_prompt
+from listwise.scorers.llm.recording import Recording
+from listwise.scorers.llm.replies import reply_schema, validator
+from listwise.scorers.llm.settings import LLMSettings, Retries
+from listwise.scorers.llm.target import Target
+from listwise.scorers.tokens import DEFAULT_ENCODING, load_tokenizer
+from listwise.values import digest
+from listwise.verdict import Passage, Verdict
+
+# A call may take this much longer than the recent average and still be expected to fit.
+_PACE_MARGIN = 1.25
+
+
+class LLM(Scorer):
+    """A chat model that ranks a window of passages at a time.
+
+    Args:
+        model: "PROVIDER/NAME", or with a `base_url` the server's own name for it.
+        base_url: A server that speaks OpenAI's protocol, or that of `provider`.
+        provider: A litellm provider, such as "anthropic".
+        api_key: The key itself. Prefer `api_key_env`, which can also be pickled.
+        api_key_env: The environment variable that holds the key.
+        prompt: A built-in NAME@VERSION, or the path of your own file.
+        context_tokens: By default from the server, or else from litellm's table.
+        tokenizer: The model's own, by Hugging Face name or path, for exact counts.
+        max_passage_tokens: Longer passages are cut, however large the context.
+        keep: Which part of a long passage stays: "head", "head_tail" or "best_match".
+        thinking_tokens: Output room for reasoning. By default thinking is off where it can be.
+        max_concurrency: Calls at once, over all requests. By default what the server can bear.
+        attempt_timeout: Seconds for one call. By default half the deadline, and at least 30.
+        retries: How often to try again, and when to stop calling a failing endpoint.
+        price: US dollars for a million input and output tokens, if the table lacks them.
+        options: Further parameters, sent as they are. None removes one of ours.
+        record: A folder to store calls in. Answers that it already holds are reused.
+        replay: A folder to answer from, with no network. A miss raises `ReplayMiss`.
+    """
+
+    max_window = 1000
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        provider: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        prompt: str | PathLike[str] = "rank@1",
+        context_tokens: int | None = None,
+        tokenizer: str | None = None,
+        max_passage_tokens: int = 1024,
+        keep: Keep = "head",
+        thinking_tokens: int | None = None,
+        max_concurrency: int | None = None,
+        attempt_timeout: float | None = None,
+        retries: Retries | None = None,
+        price: tuple[float, float] | None = None,
+        options: Mapping[str, Any] | None = None,
+        record: str | PathLike[str] | None = None,
+        replay: str | PathLike[str] | None = None,
+    ) -> None:
+        with checking("LLM"):
+            self.settings = LLMSettings(
+                model=model,
+                context_tokens=context_tokens,
+                tokenizer=tokenizer,
+                max_passage_tokens=max_passage_tokens,
+                keep=keep,
+                thinking_tokens=thinking_tokens,
+                max_concurrency=max_concurrency,
+                attempt_timeout=attempt_timeout,
+                retries=retries or Retries(),
+                price=price and Price(input=price[0], output=price[1]),
+                options=options or {},
+            )
+        if record and replay:
+            raise UsageError("Give record or replay, not both.")
+        self.target = Target.named(model, provider, base_url, api_key, api_key_env)
+        self.prompt = load_prompt(prompt)
+        self.replaying = bool(replay)
+        folder = replay or record
+        self.recording = (
+            Recording(Path(folder).absolute(), replaying=self.replaying) if folder else None
+        )
+        self._endpoint: PerProcess[Endpoint] = PerProcess()
+
+    def endpoint(self) -> Endpoint:
+        return self._endpoint.get(lambda: Endpoint(self.target, self.settings))
+
+    def load(self) -> None:
+        import tenacity  # noqa: F401
+
+        facts = self._stored_facts() if self.replaying else self.endpoint().facts
+        load_tokenizer(self.settings.tokenizer or (facts and facts.encoding) or DEFAULT_ENCODING)
+        validator(self.prompt.reply)
+
+    def warm_up(self) -> None:
+        self.load()
+        run_blocking(self.facts())
+
+    def close(self) -> None:
+        if (endpoint := self._endpoint.take()) and (closing := endpoint.close()):
+            closing.result()
+
+    def capacity(self) -> int:
+        facts = self._stored_facts() or self.endpoint().facts
+        return self.settings.max_concurrency or facts.concurrency
+
+    def revisions(self) -> Revisions:
+        return Revisions(
+            model=self.settings.model,
+            prompt=self.prompt.name,
+            prompt_version=self.prompt.version,
+            prompt_digest=self.prompt.digest,
+            reply_schema=reply_schema(self.prompt.reply)["title"],
+        )
+
+    async def facts(self, seconds: float = PROBE_SECONDS) -> Facts:
+        """What is known about the model. A recording keeps to what its prompts were packed for."""
+        if stored := self._stored_facts():
+            return stored
+        facts = self.endpoint().facts
+        if not facts.confirmed:
+            facts = await run_shared(self.endpoint().discover(seconds))
+        if self.recording:
+            self.recording.save_facts(self.settings.model, facts)
+        return facts
+
+    async def start(self, job: Job) -> LLMJudge:
+        facts = await self.facts(min(PROBE_SECONDS, job.deadline.left / 3))
+        judge = LLMJudge(self, job, facts, self._turns(job) if job.budget.reduce_depth else None)
+        await judge.pack()
+        return judge
+
+    async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
+        """Judge exactly this window. A `Reranker` also shrinks windows to fit the context."""
+        job = Job(query, candidates, window=len(candidates))
+        judge = await self.start(job)
+        try:
+            if judge.packing.window == len(candidates):
+                verdict = await judge.judge(candidates, Place(1, 1))
+                return replace(verdict, cuts=job.cuts, query_truncated=job.query_truncated)
+        except StartOver:
+            pass
+        raise ScorerFailure("context_overflow", f"{len(candidates)} passages do not fit at once")
+
+    def _stored_facts(self) -> Facts | None:
+        return self.recording.facts(self.settings.model) if self.recording else None
+
+    def _turns(self, job: Job) -> int | None:
+        """How many calls in a row are likely to fit before the deadline, at the recent pace."""
+        key = digest(
+            [self.settings.model, self.prompt.digest, job.query, [p.id for p in job.passages]]
+        )
+        if self.recording and self.replaying:
+            return self.recording.turns(key)
+        pace = self.endpoint().seconds_per_call
+        turns = int(job.deadline.left / (pace * _PACE_MARGIN)) if pace else None
+        if self.recording:
+            self.recording.save_turns(key, turns)
+        return turns
+
+    def __repr__(self) -> str:
+        where = f", base_url={self.target.base_url!r}" if self.target.base_url else ""
+        return f"LLM({self.settings.model!r}{where}, prompt='{self.prompt}')"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.target.api_key:
+            raise UsageError(
+                "Pickling this LLM would copy its key. Put the key in an environment variable "
+                "and name that with api_key_env."
+            )
+        return vars(self)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy their components, and a copy must not double the concurrency limit."""
+        return self

@@ -1,0 +1,49 @@
+"""The checked settings of an `LLM`."""
+
+from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+
+from listwise.request import Count, Name
+from listwise.scorers.cutting import Keep
+from listwise.scorers.llm.facts import Price
+from listwise.values import Value
+
+# Changing these would break the validation of replies, or put a secret in a fixture.
+_RESERVED = {
+    "model", "messages", "stream", "n", "response_format", "grammar", "max_tokens",
+    "max_completion_tokens", "api_key", "api_base", "base_url", "headers", "extra_headers",
+    "aws_secret_access_key", "aws_session_token", "azure_ad_token", "vertex_credentials",
+}  # fmt: skip
+
+
+class Retries(Value):
+    """How hard to try when a call fails in a way that can pass."""
+
+    attempts: Count = 3
+    """For each window, the first included. A re-ask comes on top."""
+    backoff: NonNegativeFloat = 0.25
+    """The longest first wait, in seconds. Waits are random, and their ceiling doubles."""
+    breaker_failures: Count = 8
+    """This many outage-like failures in a row stop calls to the endpoint."""
+    breaker_cooldown: PositiveFloat = 5.0
+    """For this many seconds."""
+
+
+class LLMSettings(Value):
+    model: Name
+    context_tokens: Count | None
+    tokenizer: str | None
+    max_passage_tokens: Count
+    keep: Keep
+    thinking_tokens: NonNegativeInt | None
+    max_concurrency: Count | None
+    attempt_timeout: PositiveFloat | None
+    retries: Retries
+    price: Price | None
+    options: dict[str, JsonValue]
+
+    @field_validator("options")
+    @classmethod
+    def _leave_ours_alone(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if reserved := options.keys() & _RESERVED:
+            raise ValueError(f"{min(reserved)} cannot be set here")
+        return options

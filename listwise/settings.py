@@ -1,0 +1,147 @@
+"""A reranker described as data: the settings file that commands, experiments and servers share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import JsonValue, ValidationInfo, field_validator
+
+from listwise.budget import Budget
+from listwise.errors import UsageError, checking
+from listwise.fields import DEFAULT_FIELDS
+from listwise.files.text import FilePath, read_toml
+from listwise.pipeline import OnFailure
+from listwise.policies.evidence import EvidenceBudget
+from listwise.policies.filters import Filters
+from listwise.request import Count, Seconds
+from listwise.reranker import Reranker
+from listwise.schedules import schedule_named
+from listwise.scorers.cross_encoder import CrossEncoder
+from listwise.scorers.cutting import Keep
+from listwise.scorers.llm import LLM, Retries
+from listwise.scorers.llm.prompts import built_in_prompts
+from listwise.shortlist import Shortlist
+from listwise.values import Value
+
+
+class _LLMOptions(Value):
+    """The arguments of `LLM`, less `api_key`: a key does not belong in a file."""
+
+    model: str | None = None
+    base_url: str | None = None
+    provider: str | None = None
+    api_key_env: str | None = None
+    prompt: str | None = None
+    context_tokens: Count | None = None
+    tokenizer: str | None = None
+    max_passage_tokens: Count | None = None
+    keep: Keep | None = None
+    thinking_tokens: int | None = None
+    max_concurrency: Count | None = None
+    attempt_timeout: Seconds | None = None
+    retries: Retries | None = None
+    price: tuple[float, float] | None = None
+    options: dict[str, JsonValue] | None = None
+    record: str | None = None
+    replay: str | None = None
+
+    @field_validator("prompt", "record", "replay")
+    @classmethod
+    def _path(cls, path: str | None, info: ValidationInfo) -> str | None:
+        return path if path is None or path in built_in_prompts() else str(_folder(info) / path)
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _name_or_path(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return name and _if_beside(name, info)
+
+
+class CrossEncoderOptions(Value):
+    """The arguments of `CrossEncoder`."""
+
+    model: str | None = None
+    revision: str | None = None
+    precision: str | None = None
+    device: str | None = None
+    max_tokens: Count | None = None
+    keep: str | None = None
+    threads: Count | None = None
+
+    @field_validator("model")
+    @classmethod
+    def _name_or_path(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return name and _if_beside(name, info)
+
+
+class Settings(_LLMOptions):
+    """Keys are named as the arguments are. Without `model`, the cross-encoder is the scorer."""
+
+    format: Literal[1] = 1
+    cross_encoder: CrossEncoderOptions = CrossEncoderOptions()
+    schedule: str = "sliding"
+    window: Count | None = None
+    step: Count | None = None
+    depth: Count | None = None
+    shortlist: Count | None = None
+    shortlist_fuse: bool = False
+    deadline: Seconds = 60.0
+    on_failure: OnFailure = "first_stage"
+    top_n: Count | None = None
+    fields: tuple[str, ...] = DEFAULT_FIELDS
+    budget: Budget = Budget()
+    filters: Filters = Filters()
+    evidence: EvidenceBudget | None = None
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        """Read a TOML file. The paths in it are relative to its own folder."""
+        return cls.from_table(read_toml(path), where=str(path), folder=Path(path).parent)
+
+    @classmethod
+    def from_table(
+        cls, table: Mapping[str, Any], *, where: str = "Settings", folder: FilePath = "."
+    ) -> Self:
+        if "api_key" in table:
+            raise UsageError(f"{where}: keep the key in a variable, and name that in api_key_env.")
+        with checking(where):
+            return cls.model_validate(table, context={"folder": Path(folder)})
+
+    def overridden(self, **changes: Any) -> Self:
+        """A copy with the changes that are not None, as when flags follow a file."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if changes.keys() & {"record", "replay"}:  # either flag displaces both of the file's
+            changes = {"record": None, "replay": None} | changes
+        return self.from_table(dict(self) | changes)
+
+    def build(self, llm_class: type[LLM] = LLM) -> Reranker:
+        llm = {name: value for name, value in self if name in _LLMOptions.model_fields}
+        llm = {name: value for name, value in llm.items() if value is not None}
+        if llm and not self.model:
+            raise UsageError(f"{min(llm)} is a setting of an LLM, so name a model as well.")
+        if self.shortlist_fuse and not self.shortlist:
+            raise UsageError("shortlist_fuse needs a shortlist.")
+        local = CrossEncoder(**self.cross_encoder.model_dump(exclude_none=True))
+        return Reranker(
+            llm_class(**llm) if self.model else local,
+            schedule=schedule_named(self.schedule, self.window, self.step),
+            depth=self.depth,
+            shortlist=Shortlist(self.shortlist, local, self.shortlist_fuse)
+            if self.shortlist
+            else None,
+            deadline=self.deadline,
+            on_failure=self.on_failure,
+            top_n=self.top_n,
+            budget=self.budget,
+            fields=self.fields,
+            filters=self.filters,
+            evidence=self.evidence,
+        )
+
+
+def _folder(info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "."))
+
+
+def _if_beside(name: str, info: ValidationInfo) -> str:
+    """A hub name stays as it is; a path is taken from the settings file's folder."""
+    return str(path) if (path := _folder(info) / name).exists() else name
