@@ -1,0 +1,3 @@
+from listwise.cli import main
+
+main()

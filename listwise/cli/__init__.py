@@ -1,0 +1,34 @@
+"""The `listwise` command."""
+
+import os
+import sys
+
+import typer
+
+from listwise.cli import doctor, prompts, rerank
+from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
+from listwise.errors import RerankFailed, UsageError
+
+app = typer.Typer(
+    help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can show local variables, and so keys and passages
+)
+app.command()(rerank.rerank)
+app.command()(doctor.doctor)
+app.add_typer(prompts.app, name="prompts")
+
+
+def main() -> None:
+    try:
+        app(prog_name="listwise")
+    except UsageError as error:
+        complain(error)
+        sys.exit(BAD_USAGE)
+    except RerankFailed as error:
+        complain(error)
+        sys.exit(FELL_BACK)
+    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
