@@ -39,7 +39,9 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name)]
+Name = Annotated[
+    str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name, str | int)
+]
 Text = Annotated[str, AfterValidator(_within_limit)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Seconds = Annotated[float, Field(gt=0, strict=True)]
@@ -114,12 +116,12 @@ class Request(Value):
         """The caller's ID for the query, or else one that is the same in every run."""
         return self.id or self.query.id or digest(self.query.text)[:12]
 
-    @field_validator("query", mode="before")
+    @field_validator("query", mode="before", json_schema_input_type=str | Query)
     @classmethod
     def _from_text(cls, query: object) -> object:
         return {"text": query} if isinstance(query, str) else query
 
-    @field_validator("candidates", mode="before")
+    @field_validator("candidates", mode="before", json_schema_input_type=list[str | Candidate])
     @classmethod
     def _from_any_form(cls, candidates: Any) -> list[Candidate]:
         return as_candidates(candidates)

@@ -1,4 +1,4 @@
-"""The process's one background event loop, and state that must not cross a fork or a pickle."""
+"""Background event loops, and state that must not cross a fork or a pickle."""
 
 import asyncio
 import os
@@ -59,25 +59,38 @@ def _start_afresh() -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
-_loop: PerProcess[asyncio.AbstractEventLoop] = PerProcess()
+
+class LoopThread:
+    """An event loop on a thread of its own, started at first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._loop: PerProcess[asyncio.AbstractEventLoop] = PerProcess()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        return self._loop.get(self._start)
+
+    def is_current(self) -> bool:
+        try:
+            return asyncio.get_running_loop() is self._loop.value
+        except RuntimeError:
+            return False
+
+    def _start(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.new_event_loop()
+        threading.Thread(target=loop.run_forever, name=self.name, daemon=True).start()
+        return loop
 
 
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="listwise", daemon=True).start()
-    return loop
-
-
-def shared_loop() -> asyncio.AbstractEventLoop:
-    """Where connections live, so that they outlast any one caller's thread or loop."""
-    return _loop.get(_start_loop)
+# Blocking requests run here, and connections live here so that they outlast any caller's loop.
+SHARED_LOOP = LoopThread("listwise")
 
 
 class Background(Generic[T]):
-    """A coroutine running on the shared loop. Unlike a plain future, it ends when its work has."""
+    """A coroutine running on another loop. Unlike a plain future, it ends when its work has."""
 
-    def __init__(self, work: Coroutine[Any, Any, T]) -> None:
-        self._loop = shared_loop()
+    def __init__(self, work: Coroutine[Any, Any, T], on: LoopThread = SHARED_LOOP) -> None:
+        self._loop = on.get()
         self._ended: Future[asyncio.Task[T]] = Future()
         self._ended.set_running_or_notify_cancel()
         self._loop.call_soon_threadsafe(self._start, work)
@@ -117,24 +130,17 @@ class Background(Generic[T]):
             await asyncio.wait([asyncio.wrap_future(self._ended)], timeout=CLEAN_UP_SECONDS / 2)
 
 
-def _is_on_shared_loop() -> bool:
-    try:
-        return asyncio.get_running_loop() is _loop.value
-    except RuntimeError:
-        return False
-
-
 def run_blocking(work: Coroutine[Any, Any, T]) -> T:
     """Run `work` on the shared loop and wait for it, from any other thread."""
-    if _is_on_shared_loop():
+    if SHARED_LOOP.is_current():
         work.close()
         raise UsageError("A blocking call from inside a scorer would deadlock; await arerank.")
     return Background(work).result()
 
 
-async def run_shared(work: Coroutine[Any, Any, T]) -> T:
-    """Await `work` on the shared loop, from any loop."""
-    running = Background(work)
+async def run_on(loop: LoopThread, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on `loop`, from any loop."""
+    running = Background(work, loop)
     try:
         return await running.aresult()
     finally:

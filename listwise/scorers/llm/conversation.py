@@ -99,7 +99,7 @@ class Conversation:
         self.attempts.append(attempt)
         try:
             reply = _recall(attempt) if self._tape else await self._send(attempt)
-            self._judge.check_reply(reply, self._prompt_tokens)
+            self._judge.check_reply(reply, request, self._prompt_tokens)
             return _read(reply, request, self._ids)
         except CallFailed as failure:
             attempt.fault = failure.fault

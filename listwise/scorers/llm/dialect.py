@@ -14,6 +14,7 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _NAMES_SCHEMA = re.compile(
     r"response.?format|schema|structured.output|output_(format|config)", re.I
 )
+_NOT_SUPPORTED = re.compile(r"unsupported|not (supported|implemented)|does not support", re.I)
 _NAMES_BOUNDS = re.compile(r"m(in|ax).?items|m(in|ax)imum|too many states|too complex", re.I)
 
 
@@ -71,9 +72,11 @@ def lesson_from(
     adaptations: Collection[str],
 ) -> str | None:
     """The adaptation that answers a rejection, if any. The user's own options are never dropped."""
-    if failure.cause not in ("bad_request", "server_error"):
-        return None
     said = failure.server_said
+    # Some servers reject with a 500. Any other 500 passes by itself, and would seem cured.
+    rejects = failure.cause == "server_error" and not provider and _NOT_SUPPORTED.search(said)
+    if failure.cause != "bad_request" and not rejects:
+        return None
     ours = body.keys() - request.options.keys()
     named = {name for name in ours if name in said.lower()}
     lessons = [f"no_{name}" for name in (*_OPTIONAL, "grammar") if name in named]

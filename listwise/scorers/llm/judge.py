@@ -109,9 +109,9 @@ class LLMJudge(Judge):
         turns = sum(math.ceil(calls / at_once) for calls in calls_per_round)
         return self._turns is None or turns <= self._turns
 
-    def check_reply(self, reply: Reply, prompt_tokens: int) -> None:
+    def check_reply(self, reply: Reply, request: ChatRequest, prompt_tokens: int) -> None:
         """Catch the faults that a server does not report."""
-        if was_truncated(prompt_tokens, reply.input_tokens, self._counts_exactly):
+        if was_truncated(prompt_tokens, len(request.system + request.user), reply.input_tokens):
             detail = (
                 f"we sent about {prompt_tokens} tokens and the server read {reply.input_tokens}"
             )

@@ -4,12 +4,19 @@ import os
 from typing import Any
 
 from listwise.errors import UsageError
+from listwise.runtime import LoopThread, run_on
 from listwise.scorers.llm.attempt import Reply
+from listwise.scorers.llm.bodies import UNCOMPRESSED, BodyTooLarge, LimitedBody
 from listwise.scorers.llm.litellm_import import import_litellm, in_our_call
 from listwise.scorers.llm.responses import call_failure, read_completion, transient
 from listwise.scorers.llm.target import NO_KEY, Target, missing_key
 
 _OPENAI_ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID")
+_OWN_PROTOCOLS = ("anthropic", "gemini", "vertex_ai", "bedrock")
+
+# litellm imports modules and fetches credentials in the middle of a call, and blocks its loop
+# meanwhile. That must not be the loop that watches deadlines.
+_LOOP = LoopThread("listwise-litellm")
 
 
 class LiteLLMClient:
@@ -32,9 +39,11 @@ class LiteLLMClient:
             "caching": False,
             "no-log": True,  # keeps our prompts from the application's litellm callbacks
         }
-        if any(map(os.environ.get, _OPENAI_ACCOUNT_VARIABLES)):
-            self._fixed["extra_headers"] = {"OpenAI-Organization": "", "OpenAI-Project": ""}
-        self._load_provider(target)
+        if target.provider not in _OWN_PROTOCOLS and (masks := self._masks_for_openai_headers()):
+            self._fixed["extra_headers"] = masks
+        self._http = _http_handler()
+        if target.provider in _OWN_PROTOCOLS:  # the others take another kind of client
+            self._fixed["client"] = self._http
 
     def _ambient_key(self, model: str, provider: str | None) -> str | None:
         """Make sure that a provider's own key is there, as litellm may fall back on OpenAI's."""
@@ -49,14 +58,19 @@ class LiteLLMClient:
             NO_KEY if provider in self._litellm.openai_compatible_providers else None
         )
 
-    def _load_provider(self, target: Target) -> None:
-        """litellm imports a provider's code at its first call, which would stall a deadline."""
-        from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
-
-        self._litellm.get_supported_openai_params(target.model, target.provider)
-        get_ssl_configuration(None)
+    def _masks_for_openai_headers(self) -> dict[str, str]:
+        """Many providers are reached with OpenAI's SDK, which adds headers from the environment."""
+        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+        names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+        if any(map(os.environ.get, _OPENAI_ACCOUNT_VARIABLES)):
+            names += ["OpenAI-Organization", "OpenAI-Project"]
+        own = {"authorization": f"Bearer {self.key or NO_KEY}"}
+        return {name: own.get(name.lower(), "") for name in names}
 
     async def complete(self, body: dict[str, Any]) -> Reply:
+        return await run_on(_LOOP, self._complete(body))
+
+    async def _complete(self, body: dict[str, Any]) -> Reply:
         in_our_call.set(True)
         try:
             response = await self._litellm.acompletion(**self._fixed, **body)
@@ -67,16 +81,37 @@ class LiteLLMClient:
     def _failure(self, error: Exception) -> Exception:
         origin: BaseException | None = error
         while origin is not None:
+            if isinstance(origin, BodyTooLarge):
+                return origin.failure()
             # litellm reports a broken connection as a 500.
             if isinstance(origin, OSError) or type(origin).__module__.startswith("aiohttp"):
                 return transient("connection", type(origin).__name__)
             origin = origin.__cause__ or origin.__context__
         status = getattr(error, "status_code", None)
         headers = getattr(error, "litellm_response_headers", None) or {}
-        status = status if isinstance(status, int) and status >= 400 else 502
+        # A 200 that it cannot read comes back under that status, or from Gemini as a 422.
+        if not isinstance(status, int) or status < 400 or "to valid response block" in str(error):
+            status = 502
         failure = call_failure(status, str(error), headers)
         failure.sent = not isinstance(error, self._litellm.UnsupportedParamsError)
         return failure
 
     async def close(self) -> None:
-        """litellm owns its connections, and shares them with the rest of the process."""
+        await run_on(_LOOP, self._http.close())
+
+
+def _http_handler() -> Any:
+    import httpx
+    from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
+
+    class Stream(LimitedBody, httpx.AsyncByteStream):
+        pass
+
+    async def before_request(request: httpx.Request) -> None:
+        request.headers.update(UNCOMPRESSED)
+
+    async def before_reading(response: httpx.Response) -> None:
+        response.stream = Stream(response)
+
+    hooks: Any = {"request": [before_request], "response": [before_reading]}
+    return AsyncHTTPHandler(event_hooks=hooks, follow_redirects=False)

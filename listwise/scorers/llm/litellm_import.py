@@ -5,7 +5,6 @@ import logging
 import os
 import sys
 import threading
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,7 +20,7 @@ def import_litellm() -> Any:
     with _lock:
         if "litellm" not in sys.modules:  # otherwise the application has made its own choices
             os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # stays: it is read at each use
-        with _environment_kept(), _other_loggers_kept(), warnings.catch_warnings():
+        with _environment_kept(), _other_loggers_kept():
             litellm: Any = importlib.import_module("litellm")
             # Otherwise imported during a call, and it sets TIKTOKEN_CACHE_DIR.
             importlib.import_module("litellm.litellm_core_utils.default_encoding")

@@ -1,40 +1,22 @@
 """OpenAI, and any server that speaks its protocol."""
 
 import json
-from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx2
 import openai
 
-from listwise.scorers.llm.attempt import CallFailed, Fault, Reply
+from listwise.scorers.llm.attempt import Reply
+from listwise.scorers.llm.bodies import UNCOMPRESSED, BodyTooLarge, LimitedBody
 from listwise.scorers.llm.responses import call_failure, read_completion, transient
 from listwise.scorers.llm.target import Target
-
-MAX_BODY_BYTES = 8_000_000
 
 # The SDK adds an organisation, a project and custom headers from the environment.
 _HEADERS_FOR_ANY_SERVER = {"host", "accept", "content-type", "content-length", "user-agent"}
 
 
-class _TooLarge(Exception):
+class _Stream(LimitedBody, httpx2.AsyncByteStream):
     pass
-
-
-class _LimitedStream(httpx2.AsyncByteStream):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
-        async for chunk in self._stream:
-            size += len(chunk)
-            if size > MAX_BODY_BYTES:
-                raise _TooLarge
-            yield chunk
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 class OpenAIClient:
@@ -47,11 +29,10 @@ class OpenAIClient:
                 for name in request.headers.keys() - _HEADERS_FOR_ANY_SERVER:
                     del request.headers[name]
                 request.headers["authorization"] = f"Bearer {key}"
-            # Uncompressed, so that the limit on a body is also a limit on memory.
-            request.headers["accept-encoding"] = "identity"
+            request.headers.update(UNCOMPRESSED)
 
         async def before_reading(response: httpx2.Response) -> None:
-            response.stream = _LimitedStream(response.stream)
+            response.stream = _Stream(response)
 
         self._http = openai.DefaultAsyncHttpxClient(
             follow_redirects=False,  # passages go only where the user sent them
@@ -76,11 +57,10 @@ class OpenAIClient:
             raise call_failure(
                 error.status_code, error.response.text, error.response.headers
             ) from None
-        except (openai.APIConnectionError, httpx2.HTTPError, _TooLarge) as error:
+        except (openai.APIConnectionError, httpx2.HTTPError, BodyTooLarge) as error:
             origin = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
-            if isinstance(origin, _TooLarge):
-                detail = f"the response is over {MAX_BODY_BYTES:,} bytes"
-                raise CallFailed(Fault(cause="server_error", detail=detail)) from None
+            if isinstance(origin, BodyTooLarge):
+                raise origin.failure() from None
             raise transient("connection", type(origin).__name__) from None
         return read_completion(_json_or_none(response))
 
@@ -88,7 +68,7 @@ class OpenAIClient:
         """The JSON at `url`, or None. Raises `ConnectionError` if asking later might help."""
         try:
             response = await self._http.get(url)
-        except _TooLarge:
+        except BodyTooLarge:
             return None
         except httpx2.HTTPError:
             raise ConnectionError from None

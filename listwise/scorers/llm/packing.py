@@ -68,6 +68,7 @@ class Packing:
         self._texts: dict[str, str] = {}
         self._tokens: dict[str, int] = {}
         self._longest_first: list[int] = []
+        self._inflation = 1.0
 
     async def pack(self) -> None:
         fields = {}
@@ -77,6 +78,7 @@ class Packing:
             self._tokens[passage.id] = self._cutter.measure(text, self.room.max_passage)
         self._longest_first = sorted(self._tokens.values(), reverse=True)
 
+        self._inflation = self._measure_inflation()
         self.window = self._largest_window()
         limit = self._passage_limit(self.window)
         async for each, tokens in cooperatively(list(self._tokens.items())):
@@ -107,7 +109,7 @@ class Packing:
 
     def most_prompt_tokens(self, size: int) -> int:
         """Our count for the longest window of this size."""
-        return self._frame(size)[0] + sum(self._longest_first[:size])
+        return self._frame(size)[0] + math.ceil(sum(self._longest_first[:size]) * self._inflation)
 
     def in_models_tokens(self, our_count: int) -> int:
         """The most that the model can make of a prompt, with a re-ask."""
@@ -120,9 +122,19 @@ class Packing:
         messages = self._prompt.render(self._query, [""] * size)
         return sum(map(self._count, messages)) + _JOIN_TOKENS * size, sum(map(len, messages))
 
+    def _measure_inflation(self) -> float:
+        """How much more room a passage takes in a template that repeats or escapes it."""
+        sample = max(self._texts.values(), key=len)[:2000]
+        messages = self._prompt.render(self._query, [sample])
+        frame_tokens, frame_chars = self._frame(1)
+        if not sample or sum(map(len, messages)) <= frame_chars + len(sample):
+            return 1.0
+        added = sum(map(self._count, messages)) - frame_tokens
+        return max(1.0, 1.1 * added / max(1, self._count(sample)))
+
     def _passage_limit(self, size: int) -> int:
         """The highest limit under which the longest passages fit together. Short ones lend room."""
-        space = self.prompt_limit(size) - self._frame(size)[0]
+        space = (self.prompt_limit(size) - self._frame(size)[0]) / self._inflation
         longest = self._longest_first[:size]
 
         def overflows(limit: int) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.result import Revisions
-from listwise.runtime import PerProcess, run_blocking, run_shared
+from listwise.runtime import SHARED_LOOP, PerProcess, run_blocking, run_on
 from listwise.scorers.base import Scorer, StartOver
 from listwise.scorers.cutting import Keep
 from listwise.scorers.job import Job, Place
@@ -138,7 +138,7 @@ class LLM(Scorer):
             return stored
         facts = self.endpoint().facts
         if not facts.confirmed:
-            facts = await run_shared(self.endpoint().discover(seconds))
+            facts = await run_on(SHARED_LOOP, self.endpoint().discover(seconds))
         if self.recording:
             self.recording.save_facts(self.settings.model, facts)
         return facts

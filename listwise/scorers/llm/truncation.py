@@ -4,12 +4,12 @@
 _LEAST_TOKENS = 256
 
 
-def was_truncated(sent: int, reported: int | None, counted_exactly: bool) -> bool:
-    if reported is None or min(reported, sent - reported) < _LEAST_TOKENS:
+def was_truncated(our_count: int, chars: int, their_count: int | None) -> bool:
+    if their_count is None or min(their_count, our_count - their_count) < _LEAST_TOKENS:
         return False
-    share = reported / sent
-    if counted_exactly:
-        return share < 0.9
-    # Ollama keeps half its context, so at most half of a prompt that overflowed it. A thrifty
-    # tokenizer can come near that, but only a cut lands on a round number of tokens as well.
-    return share < 0.55 or (share < 0.8 and (reported + 1) % 1024 < 7)
+    # Ollama keeps half its context, so at most half of a prompt that overflowed it. A tokenizer
+    # can halve our count only in scripts that ours handles badly, hence the bound by characters.
+    beyond_any_tokenizer = their_count < 0.55 * min(our_count, chars / 4)
+    # A smaller shortfall is a cut only if it also lands where a context would end.
+    on_a_round_number = their_count < 0.8 * our_count and (their_count + 1) % 1024 < 7
+    return beyond_any_tokenizer or on_a_round_number
