@@ -1,9 +1,8 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
-import hashlib
 import json
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -101,12 +100,3 @@ def _without_telemetry() -> Iterator[None]:
             yield
         finally:
             constants.HF_HUB_DISABLE_TELEMETRY = before
-
-
-def digest_files(paths: Iterable[Path]) -> str:
-    """For a single file, the start of the SHA-256 that the hub shows for it."""
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: digest)
-    return digest.hexdigest()[:32]

@@ -40,7 +40,7 @@ class Engine:
         self._workers = Workers(self._model.threads)
         self.revisions = Revisions(
             model=settings.model,
-            weights_digest=self._model.weights_digest,
+            weights_digest=self._model.weights_digest[:32],
             precision=settings.precision,
             tokenizer=settings.model,
             context_tokens=self._max_tokens,

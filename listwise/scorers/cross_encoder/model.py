@@ -12,6 +12,7 @@ from listwise.scorers.cross_encoder.workers import Stop
 class Model(Protocol):
     tokenizer: Tokenizer
     weights_digest: str
+    """The SHA-256 of the files that hold the weights."""
     max_tokens: int
     batch_size: int
     batch_chars: int

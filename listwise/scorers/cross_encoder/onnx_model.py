@@ -1,5 +1,6 @@
 """Runs BERT, RoBERTa and XLM-R classifiers on onnxruntime, straight from their safetensors."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from tokenizers import Tokenizer
 from tokenizers.normalizers import BertNormalizer
 
 from listwise.runtime import PerProcess
-from listwise.scorers.cross_encoder.checkpoint import Checkpoint, digest_files
+from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 from listwise.scorers.cross_encoder.graph import SLOTS, Graph
 from listwise.scorers.cross_encoder.pairs import Pair
 from listwise.scorers.cross_encoder.settings import Precision
@@ -50,16 +51,21 @@ class OnnxModel:
     batch_chars = 4 * _RUN_TOKENS
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
+        content, digest = (checkpoint.folder / _WEIGHTS).read_bytes(), hashlib.sha256()
+        hashing = threading.Thread(target=digest.update, args=(content,))
+        hashing.start()
         self._runtime = _import_onnxruntime()
-        weights = read_weights(checkpoint, checkpoint.folder / _WEIGHTS)
-        self.threads = threads
         self.tokenizer = _read_tokenizer(checkpoint)
-        self.weights_digest = digest_files([checkpoint.folder / _WEIGHTS])
+        weights = read_weights(checkpoint, content)
+        hashing.join()
+        del content  # before the session takes a copy of its own
+        self._session = self._open_session(Graph(weights, precision))
+        self.weights_digest = digest.hexdigest()
+        self.threads = threads
         self.max_tokens = checkpoint.token_limit(len(weights.positions))
         self._words = weights.words
         self._positions = weights.positions
         self._token_types = weights.token_types
-        self._session = self._open_session(Graph(weights, precision))
 
     def logits(self, pairs: Sequence[Pair], stop: Stop) -> list[list[float]]:
         options = self._runtime.RunOptions()

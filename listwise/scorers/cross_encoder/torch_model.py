@@ -1,5 +1,6 @@
 """Runs other architectures, and any model on a GPU, through sentence-transformers."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from listwise.errors import UsageError, needs_extra
-from listwise.scorers.cross_encoder.checkpoint import Checkpoint, digest_files
+from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 from listwise.scorers.cross_encoder.pairs import Pair
 from listwise.scorers.cross_encoder.workers import Stop
 
@@ -45,7 +46,7 @@ class TorchModel:
                 "Install a build of torch for that device, or leave device out."
             ) from error
         weights = _fetch_weights(checkpoint)
-        self.weights_digest = digest_files(weights)
+        self.weights_digest = _digest(weights)
         loaded = CrossEncoder(
             str(checkpoint.folder),
             device=device,
@@ -87,6 +88,14 @@ class TorchModel:
             inputs["token_type_ids"] = padded([pair.type_ids for pair in pairs], 0)
         with torch.inference_mode():
             return list(self._network(**inputs).logits.tolist())
+
+
+def _digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
 
 
 def _has_stored_head(network: Any, weights: list[Path]) -> bool:

@@ -1,7 +1,6 @@
 """Reads a BERT, RoBERTa or XLM-R classifier's weights into one shape."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class Weights:
     norm_epsilon: float
 
 
-def read_weights(checkpoint: Checkpoint, path: Path) -> Weights:
+def read_weights(checkpoint: Checkpoint, content: bytes) -> Weights:
     config = checkpoint.config
     is_bert = config["model_type"] == "bert"
     trunk = "bert" if is_bert else "roberta"
@@ -56,7 +55,7 @@ def read_weights(checkpoint: Checkpoint, path: Path) -> Weights:
     # Checkpoints that began in TensorFlow name a norm's parts gamma and beta.
     stored = {
         name.replace(".gamma", ".weight").replace(".beta", ".bias"): tensor
-        for name, tensor in deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
+        for name, tensor in deserialize(content)  # type: ignore[no-untyped-call]
     }
     if f"{classifier}.weight" not in stored:
         raise checkpoint.no_head()

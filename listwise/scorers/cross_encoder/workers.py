@@ -6,13 +6,17 @@ the back. So requests take turns, whatever their sizes, and a cancelled one has 
 
 import asyncio
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+_Tasks = SimpleQueue[Callable[[], None] | None]
 
 
 class Stop:
@@ -37,8 +41,8 @@ class Workers:
     """Its threads end with `close`, with garbage collection or with the interpreter."""
 
     def __init__(self, threads: int) -> None:
-        self._threads = threads
-        self._executor = ThreadPoolExecutor(threads, thread_name_prefix="listwise-cross-encoder")
+        self._size = threads
+        self._pool: _Pool | None = None
         self._lock = threading.Lock()
         self._requests = 0
 
@@ -47,10 +51,11 @@ class Workers:
         if not items:
             return
         with self._lock:
+            self._pool = pool = self._pool or _Pool(self._size)
             self._requests += 1
-            request = _Request(self._executor, step, items)
+        request = _Request(pool.tasks, step, items)
         try:
-            for _ in range(min(self._threads, len(items))):
+            for _ in range(self._size):
                 request.queue_step()
             await asyncio.wrap_future(request.ended)
         finally:
@@ -59,22 +64,50 @@ class Workers:
                 self._requests -= 1
 
     def close(self) -> None:
-        """End the threads: now if they are idle, or else when the requests under way are done."""
+        """End the threads: now if they are idle, or else when the requests under way let go."""
         with self._lock:
-            # A request that arrives just too late gets threads of its own. None starts till then.
-            retired, self._executor = self._executor, ThreadPoolExecutor(self._threads)
+            pool, self._pool = self._pool, None
             is_idle = self._requests == 0
-        if is_idle:
-            retired.shutdown()
+        if pool and is_idle:
+            pool.end()
+
+
+class _Pool:
+    """Unlike `ThreadPoolExecutor`, it serves the threads that outlive the main one."""
+
+    def __init__(self, size: int) -> None:
+        self.tasks: _Tasks = SimpleQueue()
+        threads = [
+            threading.Thread(
+                target=_serve, args=(self.tasks,), name="listwise-cross-encoder", daemon=True
+            )
+            for _ in range(size)
+        ]
+        for thread in threads:
+            thread.start()
+        # Also called at exit, where a thread left inside native code would abort the process.
+        self.end = weakref.finalize(self, _end, self.tasks, threads)
+
+
+def _serve(tasks: _Tasks) -> None:
+    while task := tasks.get():
+        task()
+        del task  # or it would keep its model alive while this thread waits
+
+
+def _end(tasks: _Tasks, threads: list[threading.Thread]) -> None:
+    for _ in threads:
+        tasks.put(None)
+    if threading.current_thread() not in threads:
+        for thread in threads:
+            thread.join()
 
 
 class _Request(Generic[T]):
-    def __init__(
-        self, executor: ThreadPoolExecutor, step: Callable[[T, Stop], None], items: Sequence[T]
-    ) -> None:
+    def __init__(self, tasks: _Tasks, step: Callable[[T, Stop], None], items: Sequence[T]) -> None:
         self.stop = Stop()
         self.ended: Future[None] = Future()
-        self._executor = executor
+        self._tasks = tasks
         self._step = step
         self._waiting = deque(items)
         self._unfinished = len(items)
@@ -83,7 +116,7 @@ class _Request(Generic[T]):
     def queue_step(self) -> None:
         with self._lock:
             if self._waiting and not self.stop.is_set:
-                self._executor.submit(self._take_step, self._waiting.popleft())
+                self._tasks.put(partial(self._take_step, self._waiting.popleft()))
 
     def _take_step(self, item: T) -> None:
         try:

@@ -108,6 +108,23 @@ def test_after_a_fork(minilm):
     assert logits(minilm, TEXTS) == expected
 
 
+def test_a_thread_that_outlives_the_main_one_is_served(minilm):
+    program = """
+import threading
+from listwise import Reranker
+
+def later():
+    threading.main_thread().join()
+    print(reranker.rerank("q", ["a", "b"]).status)
+
+reranker = Reranker()
+reranker.warm_up()
+threading.Thread(target=later).start()
+"""
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=30)
+    assert (ended.stdout.strip(), ended.stderr) == (b"reranked", b"")
+
+
 def test_the_interpreter_exits_cleanly_in_the_middle_of_a_request(minilm):
     program = """
 import threading, time
