@@ -5,7 +5,7 @@ from listwise.errors import ListwiseError, ReplayMiss, RerankFailed, ScorerFailu
 from listwise.request import Candidate, Identity, Query, Request
 from listwise.reranker import Reranker
 from listwise.result import Item, Result
-from listwise.schedules import Schedule, Sliding
+from listwise.schedules import Consensus, Dealt, Schedule, Sliding
 from listwise.scorers.base import Scorer
 from listwise.scorers.cross_encoder import CrossEncoder
 from listwise.scorers.llm import LLM, Retries
@@ -17,7 +17,9 @@ __all__ = [
     "LLM",
     "Budget",
     "Candidate",
+    "Consensus",
     "CrossEncoder",
+    "Dealt",
     "Identity",
     "Item",
     "ListwiseError",
