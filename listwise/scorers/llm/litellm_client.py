@@ -1,11 +1,12 @@
 """Every other provider, through litellm."""
 
 import os
+from contextlib import suppress
 from typing import Any
 
 from listwise.errors import UsageError
-from listwise.runtime import LoopThread, run_on
-from listwise.scorers.llm.attempt import Reply
+from listwise.runtime import Background, LoopThread, run_on
+from listwise.scorers.llm.attempt import CallFailed, Reply
 from listwise.scorers.llm.bodies import UNCOMPRESSED, BodyTooLarge, LimitedBody
 from listwise.scorers.llm.litellm_import import import_litellm, in_our_call
 from listwise.scorers.llm.responses import call_failure, read_completion, transient
@@ -44,6 +45,7 @@ class LiteLLMClient:
         self._http = _http_handler()
         if target.provider in _OWN_PROTOCOLS:  # the others take another kind of client
             self._fixed["client"] = self._http
+        Background(self._rehearse(), _LOOP).result()
 
     def _ambient_key(self, model: str, provider: str | None) -> str | None:
         """Make sure that a provider's own key is there, as litellm may fall back on OpenAI's."""
@@ -66,6 +68,13 @@ class LiteLLMClient:
             names += ["OpenAI-Organization", "OpenAI-Project"]
         own = {"authorization": f"Bearer {self.key or NO_KEY}"}
         return {name: own.get(name.lower(), "") for name in names}
+
+    async def _rehearse(self) -> None:
+        """A canned call, which makes litellm do the imports that it leaves for its first one."""
+        with suppress(CallFailed):
+            await self._complete(
+                {"messages": [{"role": "user", "content": "-"}], "mock_response": "-"}
+            )
 
     async def complete(self, body: dict[str, Any]) -> Reply:
         return await run_on(_LOOP, self._complete(body))

@@ -93,7 +93,7 @@ class LLM(Scorer):
         if record and replay:
             raise UsageError("Give record or replay, not both.")
         self.target = Target.named(model, provider, base_url, api_key, api_key_env)
-        self.prompt = load_prompt(prompt)
+        self.prompt, self.prompt_reference = load_prompt(prompt), str(prompt)
         self.replaying = bool(replay)
         folder = replay or record
         self.recording = (
