@@ -2,26 +2,39 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import JsonValue, ValidationInfo, field_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
 from listwise.budget import Budget
 from listwise.errors import UsageError, checking
 from listwise.fields import DEFAULT_FIELDS
 from listwise.files.text import FilePath, read_toml
 from listwise.pipeline import OnFailure
-from listwise.policies.evidence import EvidenceBudget
-from listwise.policies.filters import Filters
+from listwise.policies import (
+    MMR,
+    Authority,
+    EvidenceBudget,
+    FacetCoverage,
+    Filters,
+    Freshness,
+    SourceCap,
+    Threshold,
+)
 from listwise.request import Count, Seconds
 from listwise.reranker import Reranker
-from listwise.schedules import schedule_named
+from listwise.schedules import SCHEDULES, schedule_named
+from listwise.scorers.base import Scorer
 from listwise.scorers.cross_encoder import CrossEncoder
 from listwise.scorers.cutting import Keep
 from listwise.scorers.llm import LLM, Retries
 from listwise.scorers.llm.prompts import built_in_prompts
 from listwise.shortlist import Shortlist
 from listwise.values import Value
+
+BuiltInPolicy = Annotated[
+    MMR | SourceCap | FacetCoverage | Freshness | Authority | Threshold, Field(discriminator="kind")
+]
 
 
 class _LLMOptions(Value):
@@ -90,7 +103,19 @@ class Settings(_LLMOptions):
     fields: tuple[str, ...] = DEFAULT_FIELDS
     budget: Budget = Budget()
     filters: Filters = Filters()
+    policies: tuple[BuiltInPolicy, ...] = ()
     evidence: EvidenceBudget | None = None
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _read_calibrations(cls, policies: Any, info: ValidationInfo) -> Any:
+        def read(policy: Any) -> Any:
+            stored = isinstance(policy, dict) and policy.keys() == {"kind", "file"}
+            if stored and policy["kind"] == "threshold":
+                return Threshold.load(_folder(info) / str(policy["file"]))
+            return policy
+
+        return list(map(read, policies)) if isinstance(policies, list | tuple) else policies
 
     @classmethod
     def from_file(cls, path: FilePath) -> Self:
@@ -105,6 +130,32 @@ class Settings(_LLMOptions):
             raise UsageError(f"{where}: keep the key in a variable, and name that in api_key_env.")
         with checking(where):
             return cls.model_validate(table, context={"folder": Path(folder)})
+
+    @classmethod
+    def of(cls, reranker: Reranker) -> Self:
+        """Describe a reranker, so that it can be stored. Parts that are only code are refused."""
+        pipeline, shortlist = reranker.pipeline, reranker.pipeline.shortlist
+        if type(pipeline.schedule) not in SCHEDULES.values():
+            raise UsageError("A schedule of your own cannot be stored as settings.")
+        table = vars(pipeline.schedule) | {
+            "schedule": type(pipeline.schedule).__name__.lower(),
+            "shortlist": shortlist.size if shortlist else None,
+            "shortlist_fuse": bool(shortlist and shortlist.fuse),
+            "fields": pipeline.view.names,
+            **{name: getattr(pipeline, name) for name in _AS_THEY_ARE},
+        }
+        if shortlist and (type(shortlist.scorer), type(pipeline.scorer)) != (CrossEncoder, LLM):
+            raise UsageError(
+                "Only a cross-encoder's shortlist for an LLM can be stored as settings."
+            )
+        for scorer in pipeline.scorers:
+            table |= _describe(scorer)
+        # By way of JSON, which fails now, and not on loading, for a function with no import path.
+        return cls.from_table(cls.from_table(table).as_table())
+
+    def as_table(self) -> dict[str, Any]:
+        """Plain data that `from_table` reads back. It never holds a key."""
+        return self.model_dump(mode="json", exclude_none=True)
 
     def overridden(self, **changes: Any) -> Self:
         """A copy with the changes that are not None, as when flags follow a file."""
@@ -121,21 +172,46 @@ class Settings(_LLMOptions):
         if self.shortlist_fuse and not self.shortlist:
             raise UsageError("shortlist_fuse needs a shortlist.")
         local = CrossEncoder(**self.cross_encoder.model_dump(exclude_none=True))
+        shortlist = (
+            Shortlist(self.shortlist, local, self.shortlist_fuse) if self.shortlist else None
+        )
         return Reranker(
             llm_class(**llm) if self.model else local,
             schedule=schedule_named(self.schedule, self.window, self.step),
-            depth=self.depth,
-            shortlist=Shortlist(self.shortlist, local, self.shortlist_fuse)
-            if self.shortlist
-            else None,
-            deadline=self.deadline,
-            on_failure=self.on_failure,
-            top_n=self.top_n,
-            budget=self.budget,
+            shortlist=shortlist,
             fields=self.fields,
-            filters=self.filters,
-            evidence=self.evidence,
+            **{name: getattr(self, name) for name in _AS_THEY_ARE},
         )
+
+
+_AS_THEY_ARE = (
+    "depth",
+    "deadline",
+    "on_failure",
+    "top_n",
+    "budget",
+    "filters",
+    "policies",
+    "evidence",
+)
+
+
+def _describe(scorer: Scorer) -> dict[str, Any]:
+    if type(scorer) is CrossEncoder:
+        return {"cross_encoder": dict(scorer.settings)}
+    if type(scorer) is not LLM:
+        raise UsageError(f"A {type(scorer).__name__} is code, and cannot be stored as settings.")
+    target, price, recording = scorer.target, scorer.settings.price, scorer.recording
+    if target.api_key:
+        raise UsageError("Storing this LLM would copy its key; name a variable with api_key_env.")
+    return dict(scorer.settings) | {
+        "base_url": target.base_url,
+        "provider": target.provider,
+        "api_key_env": target.api_key_env,
+        "prompt": scorer.prompt_reference,
+        "price": (price.input, price.output) if price else None,
+        "replay" if scorer.replaying else "record": str(recording.folder) if recording else None,
+    }
 
 
 def _folder(info: ValidationInfo) -> Path:

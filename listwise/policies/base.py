@@ -4,13 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Annotated
 
-from listwise.fields import View
+from pydantic import AfterValidator
+
+from listwise.fields import View, check_field
 from listwise.request import Query
 from listwise.result import Item, Revisions, Status
 from listwise.values import Value
 
 DEFAULT_TOP_N = 10
+
+FieldName = Annotated[str, AfterValidator(check_field)]
 
 
 @dataclass(frozen=True)
