@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from listwise.cli import doctor, prompts, rerank
+from listwise.cli import doctor, prompts, rerank, serve
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
 from listwise.errors import RerankFailed, UsageError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
 )
 app.command()(rerank.rerank)
 app.command()(doctor.doctor)
+app.command()(serve.serve)
 app.add_typer(prompts.app, name="prompts")
 
 

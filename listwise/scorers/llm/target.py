@@ -55,11 +55,7 @@ class Target:
 
     @property
     def is_loopback(self) -> bool:
-        host = urlsplit(self.base_url or "").hostname or ""
-        try:
-            return ip_address(host).is_loopback
-        except ValueError:
-            return host == "localhost"
+        return is_loopback(urlsplit(self.base_url or "").hostname or "")
 
     def key(self) -> str | None:
         """The key to send. None leaves it to litellm, which knows each provider's variables."""
@@ -79,6 +75,13 @@ class Target:
 
 
 _OPENAI_ORIGIN = ("https", "api.openai.com")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def missing_key(variable: str) -> UsageError:

@@ -1,0 +1,78 @@
+"""Cohere's rerank protocol, versions 1 and 2. Jina's clients use the first."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from listwise.errors import REMEDIES, UsageError, checking
+from listwise.fields import access_field_like
+from listwise.request import MAX_CANDIDATES, Request, as_request
+from listwise.result import Result
+
+
+class CohereRequest(BaseModel):
+    """Other fields, `model` among them, are accepted and ignored: the operator has chosen."""
+
+    model_config = ConfigDict(extra="ignore", hide_input_in_errors=True)
+
+    query: str
+    documents: list[str | dict[str, Any]] = Field(max_length=MAX_CANDIDATES, fail_fast=True)
+    top_n: int | None = None
+    rank_fields: list[str] | None = Field(None, max_length=32)
+    return_documents: bool | None = None
+
+    @classmethod
+    def parse(cls, body: object) -> "CohereRequest":
+        with checking("Bad request"):
+            return cls.model_validate(body)
+
+    def request(self) -> Request:
+        candidates = [self._candidate(each, index) for index, each in enumerate(self.documents)]
+        return as_request({"query": self.query, "candidates": candidates, "top_n": self.top_n})
+
+    def _candidate(self, document: str | dict[str, Any], index: int) -> str | dict[str, Any]:
+        if isinstance(document, str):
+            return document
+        names = list(dict.fromkeys(self.rank_fields or ["text"]))
+        if any(access_field_like(name) in ("tenant", "allowed_groups") for name in names):
+            raise UsageError("rank_fields cannot name a field that controls access.")
+        values = [str(document[name]) for name in names if document.get(name) is not None]
+        if not values:
+            raise UsageError(f"Document {index} has none of the fields {', '.join(names)}.")
+        # As metadata, a restriction is refused for want of an identity instead of being ignored.
+        return {"text": "\n".join(values), "metadata": document}
+
+    def response(self, result: Result, version: int) -> dict[str, Any]:
+        # Jina returns documents by default and Cohere does not; a client that gets more is happy.
+        with_documents = version == 1 and self.return_documents is not False
+        results = []
+        for item in result.items:
+            entry: dict[str, Any] = {"index": item.index, "relevance_score": item.score}
+            if with_documents:
+                given = self.documents[item.index]
+                entry["document"] = {"text": item.candidate.text} | (
+                    given if isinstance(given, dict) else {}
+                )
+            results.append(entry)
+        return {
+            "id": result.trace_id,
+            "model": result.revisions.model,
+            "results": results,
+            "status": result.status,
+            "reason": result.reason,
+            "usage": {"total_tokens": result.usage.input_tokens + result.usage.output_tokens},
+            "meta": {"api_version": {"version": str(version)}, "warnings": _warnings(result)},
+        }
+
+
+def _warnings(result: Result) -> list[str]:
+    warnings = []
+    if result.reason:
+        warnings.append(f"{result.status}: {result.reason}. {REMEDIES[result.reason]}")
+    if result.budgets.depth < result.budgets.eligible:
+        warnings.append(f"Only the first {result.budgets.depth} documents were reranked.")
+    if cut := sum(item.truncated for item in result.items):
+        warnings.append(f"{cut} of the documents returned were cut to fit the model.")
+    if result.insufficient_evidence:
+        warnings.append("No document reached the threshold.")
+    return warnings
