@@ -62,7 +62,7 @@ def create_app(
             except UsageError as error:
                 raise HTTPException(400, str(error)) from None
         metrics.seconds.observe(result.usage.seconds)
-        headers = {"x-listwise-status": result.status}
+        headers: dict[str, str] = {"x-listwise-status": result.status}
         if result.reason:
             headers["x-listwise-reason"] = result.reason
         return _json(answer(result), 200, headers)

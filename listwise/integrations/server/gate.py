@@ -34,7 +34,9 @@ class Gate:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         matches = secrets.compare_digest(given.strip().encode(), self.api_key.encode())
         if scheme.lower() != "bearer" or not matches:
-            raise HTTPException(401, "Send the API key as a bearer token.", {"www-authenticate": "Bearer"})
+            raise HTTPException(
+                401, "Send the API key as a bearer token.", {"www-authenticate": "Bearer"}
+            )
 
     @contextmanager
     def admitted(self, request: Request) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import math
 import socket
-from ipaddress import ip_address
 
 import uvicorn
 

@@ -1,0 +1,178 @@
+"""The server as a process of its own, over a real socket, with Cohere's SDK."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import cohere
+import httpx
+import jsonschema
+import pytest
+
+from tests.support.helpers import eventually
+from tests.support.server import Server, after, error, silence
+from tests.support.serving import serving
+from tests.test_schemas import stored
+
+pytest.importorskip("fastapi")
+
+KEY = "server-key"
+DOCUMENTS = ["value=1", "value=3", "value=2"]
+BODY = {"query": "q", "documents": DOCUMENTS}
+
+
+@pytest.fixture(scope="module")
+def both():
+    flags = ["--model", "m", "--max-body-mb", 1, "--max-in-flight", 2, "--deadline", 3]
+    with (
+        Server() as model,
+        serving(*flags, "--base-url", model.url, env={"LISTWISE_API_KEY": KEY}) as process,
+    ):
+        yield model, process.url
+
+
+@pytest.fixture
+def model(both):
+    both[0].script.clear()
+    both[0].calls.clear()
+    return both[0]
+
+
+@pytest.fixture
+def url(both, model):
+    return both[1]
+
+
+@pytest.fixture
+def http(url):
+    with httpx.Client(
+        base_url=url, headers={"authorization": f"Bearer {KEY}"}, timeout=30
+    ) as client:
+        yield client
+
+
+def test_cohere_v2(url, model):
+    response = cohere.ClientV2(KEY, base_url=url).rerank(model="openai/other", top_n=2, **BODY)
+    assert [(each.index, each.relevance_score) for each in response.results] == [(1, 1), (2, 2 / 3)]
+    assert (response.status, response.meta.warnings) == ("reranked", [])
+    assert model.calls[0].body["model"] == "m"
+
+
+def test_cohere_v1_with_objects(url, model):
+    documents = [{"name": "value=1", "note": "private"}, {"name": "value=2", "note": "private"}]
+    response = cohere.Client(KEY, base_url=url).rerank(
+        query="q", documents=documents, rank_fields=["name"]
+    )
+    assert [(each.index, each.document.text) for each in response.results] == [
+        (1, "value=2"),
+        (0, "value=1"),
+    ]
+    assert "private" not in model.calls[0].prompt
+
+
+def test_a_jina_client_gets_documents_and_usage_unless_it_declines(http):
+    awkward = b'{"query": "q", "documents": [{"text": "value=1"}, "value=2 \\ud800"]}'
+    body = http.post("/v1/rerank", content=awkward).json()
+    assert body["results"][0]["document"] == {"text": "value=2 \ud800"}
+    assert body["usage"]["total_tokens"] > 0
+    declined = http.post("/v1/rerank", json=BODY | {"return_documents": False})
+    assert "document" not in declined.json()["results"][0]
+
+
+def test_a_fallback_is_a_200_that_says_so_and_is_counted(url, model, http):
+    model.script.extend([error(401)] * 2)
+    response = cohere.ClientV2(KEY, base_url=url).rerank(model="m", **BODY)
+    assert [each.index for each in response.results] == [0, 1, 2]
+    assert (response.status, response.reason, len(model.calls)) == ("fallback", "auth", 1)
+    assert response.meta.warnings[0].startswith("fallback: auth.")
+    headers = http.post("/v2/rerank", json=BODY).headers
+    assert (headers["x-listwise-status"], headers["x-listwise-reason"]) == ("fallback", "auth")
+    assert 'listwise_reasons_total{cause="auth"} 2.0' in http.get("/metrics").text
+
+
+def test_the_native_route_takes_an_identity_and_returns_the_whole_result(http):
+    candidates = [{"id": each, "text": "x", "tenant": each} for each in ("acme", "rival")]
+    request = {"id": "r1", "query": "q", "candidates": candidates, "identity": {"tenant": "acme"}}
+    jsonschema.validate(request, stored("request"))
+    result = http.post("/listwise/v1/rerank", json=request).json()
+    jsonschema.validate(result, stored("result"))
+    assert ([item["id"] for item in result["items"]], result["filtered"]) == (
+        ["acme"],
+        {"tenant": 1},
+    )
+
+
+def test_a_caller_cannot_outstay_the_operators_deadline(http, model):
+    model.script.append(silence)
+    request = {"query": "q", "candidates": DOCUMENTS, "deadline": 600}
+    assert http.post("/listwise/v1/rerank", json=request).json()["reason"] == "timeout"
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "message"),
+    [
+        ("/v2/rerank", b'{"query": "q"', "not valid JSON"),
+        ("/v2/rerank", b"\xff", "UTF-8"),
+        ("/v2/rerank", b"[]", "Bad request"),
+        ("/v2/rerank", b'{"query": " ", "documents": ["a"]}', "blank"),
+        ("/v1/rerank", b'{"query": "q", "documents": [{"body": "a"}]}', "none of the fields text"),
+        ("/v1/rerank", b'{"query": "q", "documents": [{"text": "a", "tenant": "x"}]}', "tenant"),
+        (
+            "/listwise/v1/rerank",
+            b'{"query": "q", "candidates": [], "prompt": "/x"}',
+            "prompt: unknown",
+        ),
+    ],
+)
+def test_a_bad_request_is_a_400_with_a_message(http, model, route, body, message):
+    response = http.post(route, content=body)
+    assert (response.status_code, model.calls) == (400, [])
+    assert message in response.json()["message"]
+
+
+def test_only_health_is_open_without_the_key(url):
+    with pytest.raises(cohere.errors.UnauthorizedError):
+        cohere.ClientV2("wrong", base_url=url).rerank(model="m", **BODY)
+    assert [httpx.get(f"{url}/{path}").status_code for path in ("metrics", "health")] == [401, 200]
+
+
+def test_an_oversized_body_is_a_413_with_or_without_a_length(http):
+    assert http.post("/v2/rerank", content=b" " * 1_100_000).status_code == 413
+    assert http.post("/v2/rerank", content=iter([b" " * 100_000] * 11)).status_code == 413
+
+
+def test_overload_is_a_429(http, model):
+    model.script.extend([after(1.5)] * 2)
+    with ThreadPoolExecutor() as pool:
+        admitted = [pool.submit(http.post, "/v2/rerank", json=BODY) for _ in range(2)]
+        assert eventually(lambda: model.in_flight == 2)
+        refused = http.post("/v2/rerank", json=BODY)
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
+    assert [each.result().status_code for each in admitted] == [200, 200]
+
+
+def test_a_client_that_hangs_up_cancels_its_work(http, model):
+    model.script.append(silence)
+    with pytest.raises(httpx.ReadTimeout):
+        http.post("/v2/rerank", json=BODY, timeout=0.5)
+    assert eventually(lambda: model.calls and model.in_flight == 0)
+    assert 'listwise_refused_total{code="499"} 1.0' in http.get("/metrics").text
+
+
+def test_shutdown_drains_and_a_keyless_server_refuses_web_pages(server):
+    server.default = after(1)
+    with serving("--model", "m", "--base-url", server.url) as process, ThreadPoolExecutor() as pool:
+        route = f"{process.url}/v2/rerank"
+        assert httpx.post(route, json=BODY, headers={"origin": "null"}).status_code == 403
+        pending = pool.submit(httpx.post, route, json=BODY, timeout=30)
+        assert eventually(lambda: server.in_flight == 1, 30)
+        process.terminate()
+        assert pending.result().json()["status"] == "reranked"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [(["--host", "0.0.0.0"], "LISTWISE_API_KEY"), (["--on-failure", "raise"], "'empty'")],
+)
+def test_an_unsafe_start_is_refused(command, flags, message):
+    ran = command("serve", *flags)
+    assert ran.code == 2
+    assert message in ran.err
