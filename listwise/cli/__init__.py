@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from listwise.cli import doctor, prompts, rerank, serve
+from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
 from listwise.errors import RerankFailed, UsageError
 
@@ -16,6 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they can show local variables, and so keys and passages
 )
 app.command()(rerank.rerank)
+app.command("eval")(evaluate.evaluate)
+app.command()(experiment.experiment)
+app.command()(explain.explain)
+app.command()(calibrate.calibrate)
 app.command()(doctor.doctor)
 app.command()(serve.serve)
 app.add_typer(prompts.app, name="prompts")

@@ -1,0 +1,106 @@
+"""`listwise calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from listwise.cli import evaluation_flags as flags
+from listwise.cli.console import err, out
+from listwise.cli.options import with_settings
+from listwise.settings import Settings
+
+if TYPE_CHECKING:
+    from listwise.evaluation import Calibration
+
+_FEW_QUERIES = 30
+
+
+@with_settings
+def calibrate(
+    settings: Settings,
+    data: flags.Data = None,
+    precision: Annotated[
+        float, typer.Option(help="The share of kept passages that should be relevant.")
+    ] = 0.8,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the threshold as JSON.")
+    ] = None,
+    held_out: Annotated[float, typer.Option(help="The share of queries kept for testing.")] = 0.5,
+    seed: Annotated[int, typer.Option(help="Decides the split.")] = 0,
+    skip_unjudged: Annotated[
+        bool, typer.Option("--skip-unjudged", help="Do not count unjudged passages as wrong.")
+    ] = False,
+    run: flags.RunFile = None,
+    qrels: flags.QrelsFile = None,
+    queries: flags.QueriesFile = None,
+    corpus: flags.CorpusFile = None,
+    split: flags.Split = None,
+    limit: flags.Limit = None,
+    tenant: flags.Tenant = None,
+    groups: flags.Groups = None,
+    relevance_level: flags.RelevanceLevel = 1,
+    overwrite: flags.Overwrite = False,
+) -> None:
+    """Find the score threshold for a target precision, and try it on held-out queries.
+
+    Exits with 1, and saves nothing, if no threshold reaches the target.
+    """
+    from listwise import evaluation
+    from listwise.cli.outputs import check_writable
+    from listwise.cli.reporting import NOT_MET, progress_bars, show_table
+    from listwise.evaluation import Dataset
+    from listwise.evaluation.calibration import MIN_KEPT
+    from listwise.evaluation.tables import calibration_table, percent
+
+    dataset = Dataset.load(
+        data,
+        run=run,
+        qrels=qrels,
+        queries=queries,
+        corpus=corpus,
+        split=split,
+        identity=flags.identity_of(tenant, groups),
+        limit=limit,
+    )
+    check_writable([output] if output else [], dataset.files, overwrite)
+    with settings.build() as reranker, progress_bars() as tell:
+        found = evaluation.calibrate(
+            dataset,
+            reranker,
+            precision,
+            held_out=held_out,
+            relevance_level=relevance_level,
+            skip_unjudged=skip_unjudged,
+            seed=seed,
+            progress=tell,
+        )
+    show_table(calibration_table(found))
+    for remark in [*dataset.notes, *_cautions(found)]:
+        out.print(remark, soft_wrap=True)
+    if found.threshold is None:
+        err.print(
+            f"A precision of {precision:.1%} cannot be reached: with {MIN_KEPT} passages or more "
+            f"kept, the best is {percent(found.tuning.precision)}. Lower the target, or use a "
+            "better model. Nothing was saved.",
+            style="red",
+            soft_wrap=True,
+        )
+        raise typer.Exit(NOT_MET)
+    if output:
+        found.threshold.save(output)
+        out.print(f"Saved {output}.", soft_wrap=True)
+
+
+def _cautions(found: "Calibration") -> list[str]:
+    held = found.held_out
+    applies = {
+        f"Queries left out for falling back: {found.fallbacks}.": found.fallbacks,
+        f"On the held-out queries it falls short of the target, {found.target:.1%}.": (
+            found.threshold and (held.precision or 0) < found.target
+        ),
+        f"With {held.queries} held-out queries these figures are rough; judge more.": (
+            held.queries < _FEW_QUERIES
+        ),
+    }
+    return [caution for caution, due in applies.items() if due]

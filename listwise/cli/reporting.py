@@ -1,0 +1,108 @@
+"""Shows an evaluation on the terminal: its progress, its estimate and its report."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+
+import typer
+from rich import box
+from rich.progress import TaskID
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from listwise.budget import Spend
+from listwise.cli.console import FELL_BACK, err, out, progress
+from listwise.cli.outputs import Outputs
+from listwise.evaluation import Report
+from listwise.evaluation.running import OnProgress
+from listwise.evaluation.study import Study
+from listwise.evaluation.tables import NOT_KNOWN, Table, dollars, remarks, tables
+from listwise.settings import Settings
+from listwise.text import for_terminal
+
+NOT_MET = 1
+
+_STYLES = {"better": "green", "worse": "red", "unreliable": "yellow"}
+
+
+@contextmanager
+def progress_bars() -> Iterator[OnProgress]:
+    tasks: dict[str, TaskID] = {}
+    with progress() as bars:
+
+        def tell(name: str, done: int, total: int) -> None:
+            if name not in tasks:
+                tasks[name] = bars.add_task(name, total=total)
+            bars.update(tasks[name], completed=done)
+            if done == total and not err.is_terminal:  # a log gets a line instead of a bar
+                err.print(f"{name}: {total} queries done.")
+
+        yield tell
+
+
+@contextmanager
+def with_transcripts(settings: Settings, wanted: bool) -> Iterator[Settings]:
+    """A model's exact input is read from a recording, so make one that lasts for this command."""
+    if not (wanted and settings.model) or settings.record or settings.replay:
+        yield settings
+        return
+    with TemporaryDirectory(prefix="listwise-") as folder:
+        yield settings.overridden(record=folder)
+
+
+def run_and_report(study: Study, outputs: Outputs) -> None:
+    with progress_bars() as tell:
+        report = study.run(tell)
+    try:
+        outputs.write(report)
+    finally:  # a full disk should not lose the figures
+        if not outputs.prints_json:
+            _show(report)
+    if report.gate_failures:
+        failures = "\n".join(["The gate failed.", *report.gate_failures])
+        err.print(failures, style="red", soft_wrap=True)
+        raise typer.Exit(NOT_MET)
+    if report.gate_failures is not None:
+        err.print("The gate passed.", style="green")
+    elif any(variant.fallback_rate for variant in report.variants):
+        raise typer.Exit(FELL_BACK)
+
+
+def show_estimate(spending: Mapping[str, Spend]) -> None:
+    total = sum(spending.values(), Spend())
+    if any(each.input_tokens and each.cost is None for each in spending.values()):
+        total = Spend(total.calls, total.input_tokens, total.output_tokens)
+    rows = [
+        [
+            name,
+            *(f"{count:,}" for count in (each.calls, each.input_tokens, each.output_tokens)),
+            dollars(each.cost) if each.input_tokens else NOT_KNOWN,
+        ]
+        for name, each in [*spending.items(), ("All together", total)]
+    ]
+    caption = "The most that it can spend, if nothing is recorded yet and no call is repeated."
+    show_table(
+        Table("Dry run", caption, ["Variant", "Calls", "Tokens in", "Tokens out", "Cost"], rows)
+    )
+
+
+def show_table(table: Table) -> None:
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for position, heading in enumerate(table.headings):
+        drawn.add_column(Text(heading), justify="right" if position else "left", overflow="fold")
+    for row in table.rows:
+        drawn.add_row(*(Text(for_terminal(cell)) for cell in row))
+    out.print(table.title, style="bold")
+    out.print(table.caption, style="dim")
+    out.print(drawn, "")
+
+
+def _show(report: Report) -> None:
+    for table in tables(report).values():
+        show_table(table)
+    for remark in remarks(report):
+        out.print(for_terminal(remark, 600), style="dim", soft_wrap=True)
+    for each in report.comparisons:
+        out.print(
+            f"{each.variant}: {each.verdict}", style=_STYLES.get(each.finding), soft_wrap=True
+        )

@@ -1,0 +1,188 @@
+"""Finds the score threshold that gives a target precision, and tries it on other queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from listwise.errors import UsageError
+from listwise.evaluation.dataset import Case, Dataset
+from listwise.evaluation.observing import with_policies
+from listwise.evaluation.outcome import Outcome
+from listwise.evaluation.running import OnProgress, Pass, run_passes
+from listwise.evaluation.significance import scipy_stats
+from listwise.evaluation.visibility import Visible
+from listwise.policies import Scale, Threshold
+from listwise.reranker import Reranker
+from listwise.scorers.llm import LLM
+from listwise.values import Value, digest
+
+MIN_QUERIES = 4
+# A precision over fewer passages than this is luck.
+MIN_KEPT = 5
+
+_ORDER_ONLY = (
+    "This scorer gives only an order, and a threshold needs scores. Use the cross-encoder, or a "
+    "prompt such as score@1."
+)
+
+
+class _Scored(NamedTuple):
+    score: float
+    positive: bool | None
+    """None when it is unjudged and such passages are skipped."""
+
+
+class Performance(Value):
+    """What a threshold does to the scored passages of some queries."""
+
+    queries: int
+    kept: int
+    precision: float | None
+    precision_interval: tuple[float, float] | None
+    """95%, by resampling whole queries."""
+    recall: float | None
+    fire_rate: float
+    """The share of queries left with nothing, and so declared to have insufficient evidence."""
+    false_fire_rate: float | None
+    """The same, among the queries that had a positive to keep."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    target: float
+    threshold: Threshold | None
+    """None if no threshold reaches the target. The figures are then those of the nearest."""
+    min_score: float
+    tuning: Performance
+    held_out: Performance
+    fallbacks: int
+    """Queries left out because they were not wholly reranked."""
+
+
+def calibrate(
+    dataset: Dataset,
+    reranker: Reranker,
+    precision: float,
+    *,
+    held_out: float = 0.5,
+    relevance_level: int = 1,
+    skip_unjudged: bool = False,
+    seed: int = 0,
+    progress: OnProgress | None = None,
+) -> Calibration:
+    """Pick the lowest threshold whose kept passages reach `precision` on a part of the queries.
+
+    The reranker's policies are set aside, and with `top_n` only that many passages count. An
+    unjudged passage counts as not relevant, unless it is skipped.
+    """
+    if not 0 < precision <= 1 or not 0 < held_out < 1 or relevance_level < 1:
+        raise UsageError(
+            "precision and held_out must be between 0 and 1, and relevance_level at least 1."
+        )
+    scorer = reranker.pipeline.scorer
+    if isinstance(scorer, LLM) and scorer.prompt.reply != "scores":
+        raise UsageError(_ORDER_ONLY)
+    if not dataset.has_text:
+        raise UsageError("Calibrating needs the texts: name the corpus and the queries too.")
+    scipy_stats()
+    cases = [c for c in Visible(dataset, reranker.pipeline.filters).cases if c.request.candidates]
+    _check_enough(len(cases), "have candidates")
+    work = Pass("calibration", with_policies(reranker, ()), [case.request for case in cases])
+    [outcomes] = run_passes([work], progress=progress).values()
+    usable = [
+        (case, outcome)
+        for case, outcome in zip(cases, outcomes, strict=True)
+        if outcome.result and outcome.result.status == "reranked"
+    ]
+    _check_enough(len(usable), "were reranked without falling back")
+    scale = _common_scale([outcome for _, outcome in usable])
+
+    # By query: the passages of one query are alike, and would leak across a split by passage.
+    usable.sort(key=lambda pair: digest([seed, pair[0].id]))
+    queries = [_scored(*pair, relevance_level, skip_unjudged) for pair in usable]
+    split = min(max(1, round(len(queries) * held_out)), len(queries) - 1)
+    min_score, reached = _pick(queries[split:], precision)
+    tuning, held = (_try(min_score, part, seed) for part in (queries[split:], queries[:split]))
+    measured = {"target_precision": precision, "tuning_queries": tuning.queries} | {
+        f"held_out_{name}": value for name, value in held if isinstance(value, int | float)
+    }
+    threshold = Threshold(min_score=min_score, scale=scale, measured=measured) if reached else None
+    return Calibration(precision, threshold, min_score, tuning, held, len(cases) - len(usable))
+
+
+def _check_enough(count: int, what: str) -> None:
+    if count < MIN_QUERIES:
+        raise UsageError(f"Calibrating takes {MIN_QUERIES} queries at least, and {count} {what}.")
+
+
+def _common_scale(outcomes: Sequence[Outcome]) -> Scale:
+    if not all(each.scores for each in outcomes):
+        raise UsageError(_ORDER_ONLY)
+    scales = {Scale.of(each.result.revisions) for each in outcomes if each.result}
+    if len(scales) > 1:
+        raise UsageError(
+            "The model changed while it was scoring, and two revisions share no scale. Name a "
+            "dated version, not an alias."
+        )
+    return scales.pop()
+
+
+def _scored(case: Case, outcome: Outcome, level: int, skip_unjudged: bool) -> list[_Scored]:
+    def positive(doc_id: str) -> bool | None:
+        grade = case.judgments.get(doc_id)
+        return None if grade is None and skip_unjudged else (grade or 0) >= level
+
+    return [_Scored(outcome.scores[d], positive(d)) for d in outcome.ranking if d in outcome.scores]
+
+
+def _pick(queries: Sequence[Sequence[_Scored]], target: float) -> tuple[float, bool]:
+    """The lowest score that reaches the target, or failing that the one that comes nearest."""
+    judged = [each for query in queries for each in query if each.positive is not None]
+    precisions: dict[float, float] = {}
+    kept = positives = 0
+    for score, group in groupby(sorted(judged, reverse=True), key=lambda each: each.score):
+        tied = [bool(each.positive) for each in group]  # a threshold cannot part equal scores
+        kept, positives = kept + len(tied), positives + sum(tied)
+        # Going lower without gaining a positive would only cost precision.
+        if kept >= MIN_KEPT and (any(tied) or not precisions):
+            precisions[score] = positives / kept
+    if not precisions:
+        raise UsageError(f"The tuning queries have under {MIN_KEPT} judged passages in all.")
+    if enough := [score for score, found in precisions.items() if found >= target]:
+        return min(enough), True
+    return max(precisions, key=lambda score: (precisions[score], -score)), False
+
+
+def _try(min_score: float, queries: Sequence[Sequence[_Scored]], seed: int) -> Performance:
+    passing = [[each.positive for each in query if each.score >= min_score] for query in queries]
+    hits = np.array([each.count(True) for each in passing])
+    kept = hits + [each.count(False) for each in passing]
+    positives = np.array([sum(bool(each.positive) for each in query) for query in queries])
+    fired = np.array([not each for each in passing])
+    return Performance(
+        queries=len(queries),
+        kept=int(kept.sum()),
+        precision=hits.sum() / kept.sum() if kept.any() else None,
+        precision_interval=_interval(hits[kept > 0].tolist(), kept[kept > 0].tolist(), seed),
+        recall=hits.sum() / positives.sum() if positives.any() else None,
+        fire_rate=fired.mean(),
+        false_fire_rate=fired[positives > 0].mean() if positives.any() else None,
+    )
+
+
+def _interval(hits: list[int], kept: list[int], seed: int) -> tuple[float, float] | None:
+    if len({hit / count for hit, count in zip(hits, kept, strict=True)}) < 2:
+        return None  # resampling equal queries would claim certainty
+    resampled = scipy_stats().bootstrap(
+        (hits, kept),
+        lambda hit, count, axis: hit.sum(axis) / count.sum(axis),
+        paired=True,
+        method="percentile",
+        n_resamples=2000,
+        random_state=np.random.default_rng(abs(seed)),
+    )
+    low, high = resampled.confidence_interval
+    return float(low), float(high)

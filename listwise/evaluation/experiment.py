@@ -1,0 +1,147 @@
+"""The experiment file: a dataset, named variants and how to compare them."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from listwise.budget import Spend
+from listwise.errors import UsageError, checking
+from listwise.evaluation.dataset import Dataset
+from listwise.evaluation.options import Options
+from listwise.evaluation.report import Report
+from listwise.evaluation.running import OnProgress, blaming
+from listwise.evaluation.study import Study
+from listwise.files.text import FilePath, read_toml
+from listwise.policies import Filters
+from listwise.request import Count, Identity
+from listwise.reranker import Reranker
+from listwise.scorers.llm import LLM
+from listwise.settings import Settings
+from listwise.values import Value, digest
+
+_OF_AN_LLM = {*inspect.signature(LLM).parameters, "shortlist", "shortlist_fuse"}
+
+
+class DataTable(Value):
+    """The arguments of `Dataset.load`."""
+
+    path: Path | None = None
+    run: Path | None = None
+    qrels: Path | None = None
+    queries: Path | None = None
+    corpus: Path | None = None
+    split: str | None = None
+    identity: Identity | None = None
+    limit: Count | None = None
+
+
+class ExperimentFile(Options):
+    """Paths are relative to the file's own folder."""
+
+    format: Literal[1] = 1
+    data: DataTable
+    recordings: Path | None = Field(None, description="By default NAME-calls, beside NAME.toml.")
+    defaults: dict[str, Any] = Field({}, description="Settings that every variant starts from.")
+    variants: dict[str, dict[str, Any]] = Field(
+        min_length=1, description="Settings by name, or the one key `run` with a run's path."
+    )
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Every LLM call is recorded, so running it again resumes, and asks only what is missing."""
+
+    path: Path
+    dataset: Dataset
+    variants: dict[str, Settings | Path]
+    options: Options
+    filters: Filters
+    recordings: Path
+
+    @classmethod
+    def from_file(cls, path: FilePath) -> Self:
+        path = Path(path)
+        with checking(str(path)):
+            file = ExperimentFile.model_validate(read_toml(path))
+        folder = path.parent
+        shared = Settings.from_table(file.defaults, where=f"{path}: defaults", folder=folder)
+        variants = {
+            name: _variant(table, file.defaults, f"{path}: variants.{name}", folder)
+            for name, table in file.variants.items()
+        }
+        data: dict[str, Any] = {k: folder / v if isinstance(v, Path) else v for k, v in file.data}
+        return cls(
+            path=path,
+            dataset=Dataset.load(**data),
+            variants=variants,
+            options=Options(**{name: getattr(file, name) for name in Options.model_fields}),
+            filters=shared.filters,
+            recordings=folder / (file.recordings or f"{path.stem}-calls"),
+        )
+
+    def run(self, *, replay: bool = False, progress: OnProgress | None = None) -> Report:
+        """With `replay`, no endpoint is reached, and a call that is not recorded raises."""
+        with self.study(replay=replay) as study:
+            return study.run(progress)
+
+    def estimate(self, *, replay: bool = False) -> dict[str, Spend]:
+        """The most that each pass would spend, were nothing recorded yet. It makes no call."""
+        with self.study(replay=replay, dry=True) as study:
+            return study.estimate()
+
+    @contextmanager
+    def study(self, *, replay: bool = False, dry: bool = False) -> Iterator[Study]:
+        with ExitStack() as opened:
+            built: dict[str, Reranker | Path] = {}
+            for name, each in self.variants.items():
+                with blaming(f"{self.path}: variants.{name}"):
+                    built[name] = (
+                        each
+                        if isinstance(each, Path)
+                        else opened.enter_context(self._recorded(each, replay, dry).build())
+                    )
+            with blaming(str(self.path)):
+                study = Study(self.dataset, built, self.options, self.filters)
+            yield study
+
+    def _recorded(self, settings: Settings, replay: bool, dry: bool) -> Settings:
+        if not settings.model or settings.replay:
+            return settings
+        folder = Path(settings.record or self.recordings / _folder_name(settings))
+        if replay:
+            return settings.model_copy(update={"record": None, "replay": str(folder)})
+        unused = dry and not folder.exists()  # a dry run leaves nothing behind
+        return settings.model_copy(update={"record": None if unused else str(folder)})
+
+
+def _variant(
+    table: dict[str, Any], defaults: dict[str, Any], where: str, folder: Path
+) -> Settings | Path:
+    if "run" in table:
+        if len(table) > 1 or not isinstance(table["run"], str):
+            raise UsageError(f"{where}: run takes a file's path, and no other setting beside it.")
+        return folder / table["run"]
+    if table.get("model") is False:
+        defaults = {key: value for key, value in defaults.items() if key not in _OF_AN_LLM}
+    # TOML has no null, so false stands for "not set".
+    unset = {key for key in Settings.model_fields if table.get(key) is False}
+    merged = {key: value for key, value in (defaults | table).items() if key not in unset}
+    return Settings.from_table(merged, where=where, folder=folder)
+
+
+def _folder_name(settings: Settings) -> str:
+    """Variants share answers only where they would have got the same ones.
+
+    A fixture's key holds neither the endpoint nor the time allowed. In one folder, a second
+    server would never be asked, and a tight deadline would be met with a loose one's answers.
+    """
+    limits = {"provider", "deadline", "attempt_timeout", "retries"}
+    key = [(settings.base_url or "").rstrip("/"), settings.model_dump(mode="json", include=limits)]
+    model = re.sub(r"[^\w.-]+", "-", settings.model or "").strip(".-")[:60]
+    return f"{model}-{digest(key)[:8]}"
