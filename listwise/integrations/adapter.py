@@ -1,0 +1,241 @@
+"""What the framework adapters share: from a framework's documents to a request, and back."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from numbers import Real
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from listwise.errors import UsageError, checking
+from listwise.fields import access_field_like
+from listwise.policies.filters import Filters
+from listwise.request import MAX_NAME_CHARS, Identity, IdentityLike
+from listwise.reranker import Reranker
+from listwise.result import Item, Result
+
+ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
+
+_ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
+_MAPPABLE_FIELDS = (*_ACCESS_FIELDS, "title", "heading_path", "source_id", "source_revision")
+_WITHHELD_STATUSES = ("draft", "unpublished", "deleted")
+_USUAL_STATUSES = Filters().statuses
+
+MetadataKeys = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class _Scope:
+    identity: Identity | None = None
+    deadline: float | None = None
+    trace_id: str | None = None
+    results: list[Result] = field(default_factory=list)
+
+
+# Frameworks hand a reranker only a query and documents, so the rest travels beside them.
+_scope: ContextVar[_Scope | None] = ContextVar("listwise_scope", default=None)
+
+
+@contextmanager
+def request_scope(
+    *,
+    identity: IdentityLike | None = None,
+    deadline: float | None = None,
+    trace_id: str | None = None,
+) -> Iterator[list[Result]]:
+    """Give these arguments to every adapter that runs in the block, and collect the results.
+
+    Each thread and each task has its own scope. An inner one inherits nothing from an outer one.
+    """
+    scope = _Scope(_as_identity(identity), deadline, trace_id)
+    token = _scope.set(scope)
+    try:
+        yield scope.results
+    finally:
+        _scope.reset(token)
+
+
+class Retrieved(NamedTuple):
+    """A framework's document, in whatever state its retriever left it."""
+
+    id: object
+    text: str | None
+    score: object
+    metadata: Mapping[Any, Any]
+
+
+class Adapter:
+    """The arguments that every adapter takes. It holds nothing that belongs to one request.
+
+    Args:
+        reranker: By default, the local cross-encoder.
+        top_n: How many documents to return; by default as many as the reranker does.
+        metadata_keys: The key that holds a candidate's field, as in `{"tenant": "org"}`, or None
+            to leave a field unset. The access fields are read from keys of their own names.
+    """
+
+    reranker: Reranker
+    top_n: int | None
+    metadata_keys: MetadataKeys
+
+    def __init__(
+        self,
+        reranker: Reranker | None = None,
+        *,
+        top_n: int | None = None,
+        metadata_keys: MetadataKeys | None = None,
+    ) -> None:
+        if not isinstance(reranker, Reranker | None):
+            raise UsageError(f"Expected Reranker(...), not {type(reranker).__name__}.")
+        if top_n is not None and (type(top_n) is not int or top_n < 1):
+            raise UsageError(f"top_n must be a whole number of at least 1, not {top_n!r}.")
+        for name, key in (metadata_keys or {}).items():
+            if name not in _MAPPABLE_FIELDS or not isinstance(key, str | None):
+                raise UsageError(
+                    f"metadata_keys cannot map {name!r} to {key!r}. It maps one of "
+                    f"{', '.join(_MAPPABLE_FIELDS)} to the name of your key, or to None."
+                )
+        self.reranker = reranker or Reranker()
+        self.top_n = top_n
+        self.metadata_keys = dict(metadata_keys or {})
+
+    def _rerank(self, request: Mapping[str, Any]) -> Result:
+        with _explaining():
+            return _collected(self.reranker.rerank(**request))
+
+    async def _arerank(self, request: Mapping[str, Any]) -> Result:
+        with _explaining():
+            return _collected(await self.reranker.arerank(**request))
+
+    def _rerank_many(self, requests: Iterable[Mapping[str, Any]]) -> Iterator[Result]:
+        with _explaining():
+            yield from map(_collected, self.reranker.rerank_many(requests))
+
+    def _request(
+        self,
+        query: str,
+        documents: Iterable[Retrieved],
+        top_n: int | None = None,
+        identity: IdentityLike | None = None,
+    ) -> dict[str, Any]:
+        scope, documents = _scope.get() or _Scope(), list(documents)
+        identity = _as_identity(identity)
+        if identity and scope.identity and identity != scope.identity:
+            raise UsageError("The identity passed differs from that of the request_scope.")
+        return {
+            "query": query,
+            "candidates": list(map(self._candidate, _distinct_ids(documents), documents)),
+            "top_n": self.top_n if top_n is None else top_n,
+            "identity": identity or scope.identity,
+            "deadline": scope.deadline,
+            "trace_id": scope.trace_id,
+        }
+
+    def _candidate(self, candidate_id: str, document: Retrieved) -> dict[str, Any]:
+        metadata = {str(key): value for key, value in document.metadata.items()}
+        keys = {name: name for name in _ACCESS_FIELDS} | dict(self.metadata_keys)
+        fields = {
+            name: _as_field(name, metadata[key])
+            for name, key in keys.items()
+            if key is not None and metadata.get(key) is not None
+        }
+        if "status" in fields and not self._status_is_declared():
+            # The key is as likely to hold a ticket's state or an HTTP code as a publication's.
+            status = str(fields.pop("status")).strip().lower()
+            if status in _WITHHELD_STATUSES or status in _USUAL_STATUSES:
+                fields["status"] = status
+        # The filters refuse access data left in metadata, and a model could be shown it there.
+        read = {key for name, key in keys.items() if access_field_like(name)}
+        declined = {name for name, key in keys.items() if key is None}
+        return fields | {
+            "id": candidate_id,
+            "text": document.text or "",
+            "score": _finite(document.score),
+            "metadata": {
+                key: value
+                for key, value in metadata.items()
+                if key not in read and access_field_like(key) not in declined
+            },
+        }
+
+    def _status_is_declared(self) -> bool:
+        statuses = self.reranker.pipeline.filters.statuses
+        return "status" in self.metadata_keys or statuses != _USUAL_STATUSES
+
+
+class ModelAdapter(Adapter, BaseModel):
+    """For a framework whose components are pydantic models."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
+
+    def __init__(
+        self,
+        reranker: Reranker | None = None,
+        *,
+        top_n: int | None = None,
+        metadata_keys: MetadataKeys | None = None,
+        **framework_fields: Any,
+    ) -> None:
+        checked = Adapter(reranker, top_n=top_n, metadata_keys=metadata_keys)
+        with checking(type(self).__name__):
+            BaseModel.__init__(self, **vars(checked), **framework_fields)
+
+
+def annotated(metadata: Mapping[Any, Any], item: Item, result: Result) -> dict[Any, Any]:
+    """A copy with `ADDED_KEYS`. After an earlier reranker, the retriever's score is already in."""
+    outcome = {"rerank_status": result.status, "rerank_reason": result.reason}
+    return {"retrieval_score": item.first_stage.score, **metadata, **outcome}
+
+
+def _collected(result: Result) -> Result:
+    if scope := _scope.get():
+        scope.results.append(result)
+    return result
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """The core's messages speak of candidates' fields, which an adapter's user never sees."""
+    try:
+        yield
+    except UsageError as error:
+        if re.search(r"Candidate \d", str(error)):
+            error.add_note(
+                "Through an adapter, the identity comes from `with request_scope(identity=...)`, "
+                "and fields from a document's metadata: metadata_keys={FIELD: KEY} names the key "
+                "to read, and {FIELD: None} reads none."
+            )
+        raise
+
+
+def _as_identity(identity: IdentityLike | None) -> Identity | None:
+    with checking("Bad identity"):
+        return None if identity is None else Identity.model_validate(identity)
+
+
+def _distinct_ids(documents: Sequence[Retrieved]) -> list[str]:
+    """The documents' own IDs if they tell them all apart, and otherwise their positions."""
+    ids = ["" if document.id is None else str(document.id) for document in documents]
+    usable = {each for each in ids if 0 < len(each) <= MAX_NAME_CHARS}
+    return ids if len(usable) == len(ids) else list(map(str, range(len(ids))))
+
+
+def _finite(score: object) -> float | None:
+    return float(score) if isinstance(score, Real | Decimal) and math.isfinite(score) else None
+
+
+def _as_field(name: str, value: object) -> object:
+    """Read the flat forms that stores keep. Anything doubtful is left for `Candidate` to refuse."""
+    if isinstance(value, Enum):
+        value = value.value
+    if name == "allowed_groups" and isinstance(value, str) and re.fullmatch(r"[^,;|\[]+", value):
+        return [value]
+    is_date = isinstance(value, str | date) and re.fullmatch(r"\d{4}-\d\d-\d\d", str(value))
+    return f"{value}T00:00Z" if is_date and name.startswith("valid_") else value
