@@ -9,6 +9,7 @@ sentence-transformers[onnx,openvino], those two back ends take part as well.
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -100,8 +101,11 @@ def report(collection: Collection, timings: dict[str, list[Timed]]) -> None:
         "| | Seconds a query | Speed | nDCG@10 | Largest logit difference |\n|---|---|---|---|---|"
     )
     for name, runs in timings.items():
-        seconds = sum(seconds for seconds, _ in runs)
-        speed = sum(seconds for seconds, _ in baseline) / seconds
+        # Medians, because another process on the machine slows some contenders more than others.
+        seconds = statistics.median(taken for taken, _ in runs)
+        speed = statistics.median(
+            base[0] / run[0] for base, run in zip(baseline, runs, strict=True)
+        )
         orders, difference = {}, 0.0
         for request, (_, logits), (_, expected) in zip(
             collection.requests, runs, baseline, strict=True
@@ -112,7 +116,7 @@ def report(collection: Collection, timings: dict[str, list[Timed]]) -> None:
                 difference, *(abs(a - b) for a, b in zip(logits, expected, strict=True))
             )
         print(
-            f"| {name} | {seconds / len(runs):.2f} | {speed:.2f}x "
+            f"| {name} | {seconds:.2f} | {speed:.2f}x "
             f"| {collection.ndcg_at_10(orders):.4f} | {difference:.2g} |"
         )
 
@@ -140,6 +144,7 @@ def main() -> None:
         for name, run in contenders[first:] + contenders[:first]:
             time.sleep(SETTLE_SECONDS)
             timings[name].append(run(request))
+        print(request.id, *(f"{runs[-1][0]:.2f}" for runs in timings.values()), file=sys.stderr)
     report(collection, timings)
 
 
