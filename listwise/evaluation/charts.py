@@ -99,8 +99,8 @@ def per_query(report: Report) -> list[tuple[Comparison, Chart]]:
     """A bar for each query, from the worst loss to the best win, all charts on one scale."""
     baseline = report[report.baseline]
     found = [differences(report[c.variant], baseline, report.measure) for c in report.comparisons]
-    reach = max((abs(each) for row in found for each in row), default=0) or 0.1
-    y, width = _Axis([-reach, reach], BOTTOM, TOP), (RIGHT - LEFT) / report.query_count
+    y = _Axis([-0.05, 0.05, *(each for row in found for each in row)], BOTTOM, TOP)
+    width = (RIGHT - LEFT) / report.query_count
     charts = []
     for comparison, row in zip(report.comparisons, found, strict=True):
         ordered = sorted(zip(row, (query.id for query in baseline.queries), strict=True))

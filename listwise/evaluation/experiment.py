@@ -141,7 +141,10 @@ def _folder_name(settings: Settings) -> str:
     A fixture's key holds neither the endpoint nor the time allowed. In one folder, a second
     server would never be asked, and a tight deadline would be met with a loose one's answers.
     """
-    limits = {"provider", "deadline", "attempt_timeout", "retries"}
-    key = [(settings.base_url or "").rstrip("/"), settings.model_dump(mode="json", include=limits)]
+    names = {"provider", "deadline", "attempt_timeout", "retries"}
+    if settings.budget.reduce_depth:  # the depth that time allowed is recorded too
+        names |= {"budget", "schedule", "window", "step", "max_concurrency"}
+    limits = settings.model_dump(mode="json", include=names, exclude_defaults=True)
+    key = [(settings.base_url or "").rstrip("/"), limits]
     model = re.sub(r"[^\w.-]+", "-", settings.model or "").strip(".-")[:60]
     return f"{model}-{digest(key)[:8]}"

@@ -120,7 +120,9 @@ class Comparison(Value):
 
     variant: str
     difference: float
-    interval: tuple[float, float] | None = Field(description="At 1 - alpha; not corrected.")
+    interval: tuple[float, float] | None = Field(
+        description="At 1 - alpha, uncorrected. Null when all queries differ by the same amount."
+    )
     p_value: float
     corrected_p_value: float = Field(description="By Holm's method, over all comparisons.")
     wins: int

@@ -42,7 +42,7 @@ def paired_test(differences: Sequence[float], alpha: float) -> Paired:
     p_value = 2 * float(t.sf(abs(mean) / error, count - 1)) if error else 0.0
     # The t-test is too sure of a few equal wins among many ties. Coins fall all one way this often.
     p_value = min(1.0, max(p_value, 2.0 ** (1 - wins - losses)))
-    interval = (mean - reach, mean + reach)
+    interval = (mean - reach, mean + reach) if spread > _TIE else None
     return Paired(mean, interval, p_value, wins, count - wins - losses, losses, spread)
 
 

@@ -64,14 +64,15 @@ def _measured(
     if p_value <= options.alpha:
         finding: Finding = "better" if test.difference > 0 else "worse"
         return finding, f"{finding.capitalize()} than {baseline}, by {size:.3f}."
-    if count >= _FEWEST_TO_CALL_EQUAL and max(map(abs, test.interval or [1])) < options.margin:
+    if count >= _FEWEST_TO_CALL_EQUAL and max(map(abs, test.interval or [size])) < options.margin:
         return "no_difference", f"No different from {baseline}, to within {options.margin:g}."
     sought = max(size, options.margin)
     needed = queries_needed(test.spread, sought, options.alpha / comparisons)
     if test.ties == count:
         advice = f" Each of the {count} scored the same."
     elif needed > count:
-        advice = f" A difference of {sought:.3f} would take about {float(f'{needed:.2g}'):,.0f}."
+        rounded = float(f"{needed:.2g}")
+        advice = f" A difference of {sought:.3f} would take about {rounded:,.0f} queries."
     else:
         advice = ""
     return "too_few_queries", f"Too few queries to tell it from {baseline}.{advice}"
