@@ -1,6 +1,7 @@
 """Reads the parts of a test collection, in TREC's and BEIR's formats."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from pathlib import PurePath
@@ -20,6 +21,7 @@ Run = dict[str, dict[str, float]]
 _ID_KEYS = ("_id", "id", "docid", "doc_id", "qid", "query_id")
 _TEXT_KEYS = ("text", "contents", "query")
 _ID_HEADINGS = {*_ID_KEYS, "query-id", "pid", "topic"}
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 class Topic(NamedTuple):
@@ -98,7 +100,9 @@ def _texts(path: FilePath) -> Iterator[tuple[str, str, Any, dict[str, Any]]]:
     if not {".json", ".jsonl", ".ndjson"} & {suffix.lower() for suffix in PurePath(path).suffixes}:
         for place, row in _rows(path, text_last=True):
             if len(row) != 2:
-                raise UsageError(f"{place}: {len(row)} columns. A row is an ID, a tab and a text.")
+                raise UsageError(
+                    f"{place}: {len(row)} columns. A row is an ID, a tab and a text, on one line."
+                )
             yield place, row[0], row[1], {}
         return
     for place, record in json_records(path):
@@ -118,22 +122,36 @@ def _pop_any(record: dict[str, Any], keys: tuple[str, ...], place: str) -> Any:
 
 
 def _rows(path: FilePath, *, text_last: bool = False) -> Iterator[tuple[str, list[str]]]:
-    """Rows split at tabs or spaces, less blank lines and a header."""
-    is_first = True
+    """Rows split at tabs or spaces, less blank lines, comments and a header."""
+    by_tabs = None
     for number, line in lines(path):
-        if not (line := line.strip()):
+        if not line.strip() or line.split(maxsplit=1)[0] == "#":
             continue
-        place = f"{name_of(path)}:{number}"
-        if line.startswith("{"):
-            raise UsageError(f"{place}: this looks like JSON, but rows of columns were expected.")
-        # In a row of text, or of BEIR's three columns, only tabs can set an ID with spaces apart.
-        if "\t" in line and (text_last or line.count("\t") == 2):
-            row = [cell.strip() for cell in line.split("\t") if cell.strip()]
+        place, is_first = f"{name_of(path)}:{number}", by_tabs is None
+        if is_first:
+            # In a row of text, or of BEIR's three columns, tabs let an ID hold spaces.
+            by_tabs = "\t" in line if text_last else line.strip().count("\t") == 2
+            if line.lstrip().startswith("{"):
+                raise UsageError(f"{place}: this looks like JSON, where columns were expected.")
+            if "\t" not in line and re.search("[,;]", line.split()[0]):
+                raise UsageError(f"{place}: separate columns by tabs, not by commas or semicolons.")
+        if by_tabs:
+            row = _unquoted([cell.strip() for cell in line.split("\t") if cell.strip()])
         else:
-            row = line.split(maxsplit=1 if text_last else -1)
+            row = line.strip().split(maxsplit=1 if text_last else -1)
         if not (is_first and row[0].lower() in _ID_HEADINGS):
             yield place, row
-        is_first = False
+
+
+def _unquoted(row: list[str]) -> list[str]:
+    """Undo a spreadsheet's quoting. A text that is merely "a phrase" is left as it was typed."""
+    quotes_all = _QUOTED.fullmatch(row[0])
+    return [
+        cell[1:-1].replace('""', '"')
+        if _QUOTED.fullmatch(cell) and (quotes_all or '""' in cell)
+        else cell
+        for cell in row
+    ]
 
 
 def _number(text: str, place: str, what: str) -> float:

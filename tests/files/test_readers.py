@@ -80,6 +80,7 @@ def test_other_forms_of_a_request(tmp_path, text):
         ("qrels.tsv", "query-id\tcorpus-id\tscore\n1\t7\t2\n1\t8\t0", "qrels.txt"),
         ("qrels.txt", "1\tQ0\t7\t2.0\n1  Q0   8 0", "qrels.txt"),
         ("bm25.run", "1\tQ0\t8\t2\t 1.5\tx and junk\n1 Q0 7 1 2.5 x", "bm25.run"),
+        ("queries.tsv", '# mine\n"1"\t"größe of a box"\n"2"\t"second"', "queries.tsv"),
         ("queries.txt", "qid text\n1 größe of a box\n2   second", "queries.tsv"),
         (
             "queries.jsonl",
@@ -102,6 +103,8 @@ def test_other_forms_of_a_collection(tmp_path, name, text, like):
         ("requests.jsonl", '{"query": "q"}'.encode("utf-16"), ":1: this is not UTF-8"),
         ("requests.jsonl.gz", gzip.compress(b"\n" * 99)[:-9], "Compressed file ended"),
         ("queries.tsv", "1\tfine\n2\tgröße".encode("latin-1"), ":2: this is not UTF-8"),
+        ("queries.tsv", "1,one query", ":1: separate columns by tabs"),
+        ("queries.tsv", '1\t"two\nwhole lines"', ":2: 1 columns"),
         ("queries.tsv", "1\tone\n1\ttwo", ":2: '1' appears again"),
         ("queries.tsv", "1\ttitle\ttext", ":1: 3 columns"),
         ("corpus.jsonl", '{"_id": 1.0, "text": "x"}', ":1: an ID must be"),
@@ -120,3 +123,9 @@ def test_a_broken_file_gets_its_name_line_and_cause(tmp_path, name, content, mes
         read(tmp_path, name, content)
     assert str(raised.value).startswith(str(tmp_path / name))
     assert message in str(raised.value)
+
+
+def test_a_spreadsheets_quotes_are_undone_and_a_typed_phrase_is_kept(tmp_path):
+    topics = read(tmp_path, "queries.tsv", '1\t"say ""hi"" now"\n2\t"exact phrase"\n3\t"a" or "b"')
+    texts = [each.query.text for each in topics.values()]
+    assert texts == ['say "hi" now', '"exact phrase"', '"a" or "b"']
