@@ -26,9 +26,9 @@ from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
 from listwise.scorers.cross_encoder import CrossEncoder
-from listwise.scorers.cutting import Keep
 from listwise.scorers.llm import LLM, Retries
 from listwise.scorers.llm.prompts import built_in_prompts
+from listwise.scorers.narrowing import Keep
 from listwise.shortlist import Shortlist
 from listwise.values import Value
 

@@ -6,9 +6,10 @@ from pydantic import PositiveInt
 
 from listwise.fields import View
 from listwise.result import Citation, Evidence, Item
-from listwise.scorers.cutting import Cutter, Keep
+from listwise.scorers.cutting import Cutter
+from listwise.scorers.narrowing import Keep
 from listwise.scorers.tokens import DEFAULT_ENCODING, load_tokenizer
-from listwise.text import for_prompt, join_fields
+from listwise.text import join_fields
 from listwise.values import Value, digest
 
 # A shorter stub of a passage would mislead more than it informs.
@@ -29,17 +30,14 @@ class EvidenceBudget(Value):
 
     def select(self, items: Sequence[Item], query: str, view: View) -> Evidence:
         count = load_tokenizer(self.tokenizer).count
-        cutter = Cutter(count, join_fields, query, self.keep)
+        cutter = Cutter(count, join_fields, query[:10_000], self.keep)
         citations: list[Citation] = []
         left = self.max_tokens
         for item in items[: self.max_passages]:
             label = _label(item)
             frame = count(f"\n\n[{label}] ") + 1
-            fields = {
-                n: for_prompt(text) for n, text in view.passage(item.candidate).fields.items()
-            }
+            fields, tokens = cutter.for_prompt(view.passage(item.candidate).fields, left - frame)
             text, cut = join_fields(fields), None
-            tokens = cutter.measure(text, left - frame)
             if tokens > left - frame:
                 if left - frame < (_MIN_USEFUL_TOKENS if citations else 1):
                     break

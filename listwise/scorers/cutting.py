@@ -1,15 +1,12 @@
 """Shortens a passage to a token limit: deterministically, between characters, for any tokenizer."""
 
-import math
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 from listwise.result import Cut
-
-Keep = Literal["head", "head_tail", "best_match"]
+from listwise.scorers.narrowing import Keep, by_rarest_matches, narrow
+from listwise.text import for_prompt
 
 GAP = " … "
 # Tokenizers are slow on huge inputs, and some crash. Real text stays well under this.
@@ -29,6 +26,18 @@ class Cutter:
     render: Callable[[Mapping[str, str]], str]
     query: str = ""
     keep: Keep = "head"
+
+    def for_prompt(self, fields: Mapping[str, str], limit: int) -> tuple[dict[str, str], int]:
+        """Make safe all of a passage that could end up within `limit`, and measure the whole."""
+        safe, share = {}, 1.0
+        for name, text in fields.items():
+            part, part_share = self.narrow(text, limit, self.keep if name == "text" else "head")
+            safe[name], share = for_prompt(part), min(share, part_share)
+        return safe, round(self.measure(self.render(safe), limit) / share)
+
+    def narrow(self, text: str, limit: int, keep: Keep) -> tuple[str, float]:
+        wanted = terms(self.query) if keep == "best_match" else ()
+        return narrow(text, 2 * max(limit, 1) * MAX_CHARS_PER_TOKEN, keep, wanted)
 
     def measure(self, text: str, limit: int) -> int:
         """Count tokens: exactly where the text may fit `limit`, else by extrapolation."""
@@ -84,7 +93,8 @@ def _excerpter(text: str, query: str, keep: Keep) -> Callable[[int], str]:
         for sentence in _SENTENCE_END.split(text)
         for start in range(0, len(sentence), _MAX_SENTENCE_CHARS)
     ] or [text]
-    best_first = _by_match(sentences, query)
+    wanted = terms(query)
+    best_first = by_rarest_matches([sorted(terms(each) & wanted) for each in sentences])
     return lambda chars: _join_best(sentences, best_first, chars)
 
 
@@ -98,15 +108,6 @@ def _head(text: str, chars: int) -> str:
 
 def _tail(text: str, chars: int) -> str:
     return _head(text[: -chars - 2 : -1], chars)[::-1]
-
-
-def _by_match(sentences: list[str], query: str) -> list[int]:
-    """Sentence positions, best match first. A term counts for more the rarer it is here."""
-    wanted = terms(query)
-    matches = [terms(sentence) & wanted for sentence in sentences]
-    spread = Counter(term for match in matches for term in match)
-    weights = [math.fsum(1 / spread[term] for term in match) for match in matches]
-    return sorted(range(len(sentences)), key=lambda position: -weights[position])
 
 
 def _join_best(sentences: list[str], best_first: list[int], chars: int) -> str:

@@ -59,7 +59,7 @@ class Engine:
 
         def score_batch(batch: Sequence[Passage], stop: Stop) -> None:
             nonlocal query_truncated
-            readings = [reader().read(passage.fields, stop) for passage in batch]
+            readings = [reader().read(passage.fields) for passage in batch]
             pairs = [pair for reading in readings for pair in reading.pairs]
             relevances = map(_relevance, self._model.logits(pairs, stop))
             for passage, reading in zip(batch, readings, strict=True):

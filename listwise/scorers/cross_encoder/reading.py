@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from listwise.result import Cut
 from listwise.scorers.cross_encoder.pairs import Pair, PairTokenizer
 from listwise.scorers.cross_encoder.settings import KeepPart
-from listwise.scorers.cross_encoder.workers import Stop
 from listwise.scorers.cutting import MAX_CHARS_PER_TOKEN, Cutter
 
 MAX_CHUNKS = 8
@@ -48,7 +47,7 @@ class Reader:
             "head_tail" if keep == "head_tail" else "best_match",
         )
 
-    def read(self, fields: Mapping[str, str], stop: Stop) -> Reading:
+    def read(self, fields: Mapping[str, str]) -> Reading:
         fields = {name: _tokenisable(value) for name, value in fields.items()}
         tokens, length = self._leading_tokens(_join(fields), self._max_chars)
         query = self._query[: self._query_share(length)]
@@ -58,9 +57,9 @@ class Reader:
         elif self._keep == "head" or not fields.get("text"):
             excerpts, cut = self._head(fields, tokens[:room], length)
         elif self._keep == "best_chunk":
-            excerpts, cut = self._chunks(fields, length, room, stop)
+            excerpts, cut = self._chunks(fields, length, room)
         else:
-            excerpts, cut = self._excerpt(fields, length, room, stop)
+            excerpts, cut = self._excerpt(fields, length, room)
         pairs = [self._tokenizer.pair(query, excerpt) for excerpt in excerpts]
         return Reading(pairs, cut, query_truncated=len(query) < self._query_length)
 
@@ -89,18 +88,18 @@ class Reader:
         return [kept], Cut(fields=names[whole:], tokens_before=length, tokens_after=len(kept))
 
     def _excerpt(
-        self, fields: Mapping[str, str], length: int, room: int, stop: Stop
+        self, fields: Mapping[str, str], length: int, room: int
     ) -> tuple[list[list[int]], Cut]:
         text = fields["text"]
         if self._keep == "best_match":
-            text = self._thinned(text, room, stop)
+            text, _ = self._cutter.narrow(text, room, "best_match")
         excerpt, cut = self._cutter.cut({**fields, "text": text}, length, room)
         if text != fields["text"] and "text" not in cut.fields:
             cut = cut.model_copy(update={"fields": (*cut.fields, "text")})
         return [self._tokenizer.tokens(excerpt)], cut
 
     def _chunks(
-        self, fields: Mapping[str, str], length: int, room: int, stop: Stop
+        self, fields: Mapping[str, str], length: int, room: int
     ) -> tuple[list[list[int]], Cut]:
         """Overlapping chunks of the text, from its start to its end, each under the title."""
         headers = {name: value for name, value in fields.items() if name != "text" and value}
@@ -114,7 +113,7 @@ class Reader:
         if self._cutter.measure(text, capacity) > capacity:
             # Too long to read it all: keep the end, and the rest's best matches for the query.
             ending = text[-size * 2 :]
-            rest = self._thinned(text[: -len(ending)], capacity, stop)
+            rest, _ = self._cutter.narrow(text[: -len(ending)], capacity, "best_match")
             rest_room = capacity - self._tokenizer.count(ending) - 2
             text = f"{self._cutter.shorten(rest, rest_room, 'best_match')} {ending}"
         body = self._tokenizer.tokens(f" {text}" if header else text)[-capacity:]
@@ -125,17 +124,6 @@ class Reader:
         chunks = [header + body[start : start + size] for start in starts]
         changed = [*(headers if len(header) < header_length else ()), "text"]
         return chunks, Cut(fields=changed, tokens_before=length, tokens_after=len(chunks[0]))
-
-    def _thinned(self, text: str, limit: int, stop: Stop) -> str:
-        """A huge text reduced to each block's best matches, so that no one step takes long."""
-        if len(text) <= _BLOCK_CHARS:
-            return text
-        share = max(limit * _BLOCK_CHARS // len(text), min(limit, 128))
-        matches = []
-        for block in _blocks(text):
-            stop.check()
-            matches.append(self._cutter.shorten(block, share, "best_match"))
-        return "\n".join(matches)
 
 
 def _join(fields: Mapping[str, str]) -> str:

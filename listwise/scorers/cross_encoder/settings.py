@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from listwise.scorers.cutting import Keep
+from listwise.scorers.narrowing import Keep
 from listwise.values import Value
 
 Precision = Literal["fp32", "int8"]

@@ -8,11 +8,12 @@ from functools import cache
 from listwise.errors import UsageError
 from listwise.result import Cut
 from listwise.runtime import cooperatively
-from listwise.scorers.cutting import Cutter, Keep
+from listwise.scorers.cutting import Cutter
 from listwise.scorers.job import Job
 from listwise.scorers.llm.attempt import Fault
 from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.prompts import Prompt
+from listwise.scorers.narrowing import Keep
 from listwise.scorers.tokens import Tokenizer
 from listwise.text import for_prompt, join_fields
 
@@ -56,8 +57,8 @@ class Packing:
         self.room = room
         self._job, self._prompt, self._count = job, prompt, tokenizer.count
         self._cutter = Cutter(tokenizer.count, join_fields, job.query[:10_000], keep)
-        whole_query = for_prompt(job.query)
         limit = min(_MAX_QUERY_TOKENS, room.context // 6)
+        whole_query = for_prompt(self._cutter.narrow(job.query, limit, "head_tail")[0])
         self._query = self._cutter.shorten(whole_query, limit, "head_tail")
         self._reask_tokens = self._count(prompt.render_reask("")) + _FAULT_TOKENS
         self._frame = cache(self._measure_frame)
@@ -73,9 +74,9 @@ class Packing:
     async def pack(self) -> None:
         fields = {}
         async for passage in cooperatively(self._job.passages):
-            fields[passage.id] = {name: for_prompt(text) for name, text in passage.fields.items()}
-            self._texts[passage.id] = text = join_fields(fields[passage.id])
-            self._tokens[passage.id] = self._cutter.measure(text, self.room.max_passage)
+            safe, tokens = self._cutter.for_prompt(passage.fields, self.room.max_passage)
+            fields[passage.id], self._tokens[passage.id] = safe, tokens
+            self._texts[passage.id] = join_fields(safe)
         self._longest_first = sorted(self._tokens.values(), reverse=True)
 
         self._inflation = self._measure_inflation()

@@ -3,8 +3,8 @@
 from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from listwise.request import Count, Name
-from listwise.scorers.cutting import Keep
 from listwise.scorers.llm.facts import Price
+from listwise.scorers.narrowing import Keep
 from listwise.values import Value
 
 # Changing these would break the validation of replies, or put a secret in a fixture.
@@ -22,8 +22,8 @@ class Retries(Value):
     """For each window, the first included. A re-ask comes on top."""
     backoff: NonNegativeFloat = 0.25
     """The longest first wait, in seconds. Waits are random, and their ceiling doubles."""
-    breaker_failures: Count = 8
-    """This many outage-like failures in a row stop calls to the endpoint."""
+    breaker_failures: Count = 5
+    """When this many requests in a row meet an outage, calls to the endpoint stop."""
     breaker_cooldown: PositiveFloat = 5.0
     """For this many seconds."""
 

@@ -7,7 +7,6 @@ from listwise import CrossEncoder
 from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 from listwise.scorers.cross_encoder.pairs import PairTokenizer
 from listwise.scorers.cross_encoder.reading import MAX_CHUNKS, Reader
-from listwise.scorers.cross_encoder.workers import Stop
 from tests.scorers.cross_encoder.samples import ANSWER, QUERY, filler, judge, logits
 
 KEEPS = ["head", "head_tail", "best_match", "best_chunk"]
@@ -86,7 +85,7 @@ def test_a_huge_passage_is_never_tokenised_whole(minilm, keep):
     path = Checkpoint(minilm.settings.model).find("tokenizer.json")
     reader = Reader(Measuring(Tokenizer.from_file(str(path))), QUERY, 512, keep)
     huge = filler(60_000)
-    reading = reader.read({"text": huge}, Stop())
+    reading = reader.read({"text": huge})
 
     assert max(lengths) < 50_000
     assert sum(lengths) < len(huge) / 4

@@ -223,3 +223,12 @@ def test_hostile_text_changes_no_structure(server, text):
 def test_code_html_and_other_languages_are_sent_as_they_are(server, text):
     Reranker(llm(server)).rerank("q", [text, "b"])
     assert server.calls[0].passages[0] == text
+
+
+@pytest.mark.parametrize(("keep", "place"), [("head", 0), ("head_tail", 2), ("best_match", 1)])
+def test_the_right_part_of_a_huge_passage_is_found(server, keep, place):
+    parts = [" " * 300_000, "The committee met on a Tuesday. " * 20_000, "So it went on. " * 40_000]
+    parts[place] += "Zinc shortens colds. "
+    result = Reranker(llm(server, keep=keep)).rerank("zinc", ["".join(parts), "b"])
+    assert "Zinc shortens colds." in server.calls[0].prompt
+    assert result.items[0].cut.tokens_before > 10 * result.items[0].cut.tokens_after
