@@ -32,7 +32,6 @@ _ACCESS_SPELLINGS = {
     "groups": "allowed_groups",
     "validfrom": "valid_from",
     "validuntil": "valid_until",
-    "validto": "valid_until",
 }
 
 
@@ -40,6 +39,8 @@ _ACCESS_SPELLINGS = {
 def access_field_like(key: str) -> str | None:
     """The access field that `key` is a spelling or a misspelling of, if any."""
     letters = re.sub("[^a-z]", "", key[:40].lower())
+    if letters == "validto":  # too near "valid" and "validator" to be matched loosely
+        return "valid_until"
     matches = get_close_matches(letters, _ACCESS_SPELLINGS, n=1, cutoff=0.82)
     # "group" is too ordinary a word to be taken for a slip.
     return _ACCESS_SPELLINGS[matches[0]] if matches and letters != "group" else None

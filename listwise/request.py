@@ -1,7 +1,8 @@
 """What a caller hands over, and the checks made before any work starts."""
 
+import re
 from collections.abc import Iterable, Mapping
-from numbers import Integral
+from numbers import Integral, Number
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -39,6 +40,18 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _unambiguous(moment: object) -> object:
+    """pydantic would take 20990101 for seconds since 1970, and so let an embargo pass."""
+    if isinstance(moment, Number) or (isinstance(moment, str) and _NUMBER.fullmatch(moment)):
+        digits = str(moment).strip().partition(".")[0]
+        if len(digits) not in (10, 13):  # Unix time since 2001, in seconds or milliseconds
+            raise ValueError("must be Unix time, or a time with a zone such as 2026-03-01T09:00Z")
+    return moment
+
+
+_NUMBER = re.compile(r"\s*[+-]?[\d._]+([eE][+-]?\d+)?\s*")
+
+Moment = Annotated[AwareDatetime, BeforeValidator(_unambiguous)]
 Name = Annotated[
     str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name, str | int)
 ]
@@ -73,8 +86,8 @@ class Candidate(Value):
     tenant: Name | None = Field(None, description="Null: shared by every tenant.")
     allowed_groups: frozenset[Name] | None = Field(None, description="Null: all. Empty: nobody.")
     status: Name | None = None
-    valid_from: AwareDatetime | None = None
-    valid_until: AwareDatetime | None = Field(None, description="The first instant it is invalid.")
+    valid_from: Moment | None = None
+    valid_until: Moment | None = Field(None, description="The first instant it is invalid.")
 
     metadata: dict[str, Any] = {}
 
@@ -88,7 +101,7 @@ class Query(Value):
     )
     id: Name | None = None
     language: Name | None = None
-    as_of: AwareDatetime | None = Field(None, description="The time of validity; null: now.")
+    as_of: Moment | None = Field(None, description="The time of validity; null: now.")
     revision: Name | None = None
     facets: tuple[Name, ...] = Field((), description="Aspects that the results should cover.")
 

@@ -161,7 +161,8 @@ class Adapter:
             "metadata": {
                 key: value
                 for key, value in metadata.items()
-                if key not in read and access_field_like(key) not in declined
+                if key not in read
+                and (key if key == "status" else access_field_like(key)) not in declined
             },
         }
 

@@ -46,9 +46,7 @@ class MMR(Policy):
         while left and len(picked) < context.top_n:
             picked.append(left.pop(max(left.values(), key=gain).id))
             for item in left.values():
-                alike = float(similarity(item.candidate, picked[-1].candidate))
-                if not math.isfinite(alike):
-                    raise UsageError("MMR's similarity must be a finite number.")
+                alike = _finite(similarity, item.candidate, picked[-1].candidate)
                 likeness[item.id] = max(likeness.get(item.id, alike), alike)
                 why[item.id] = (
                     f"relevance {item.score:.2f}, similarity {likeness[item.id]:.2f} to one above"
@@ -69,6 +67,16 @@ class MMR(Policy):
             return len(ours & theirs) / (math.sqrt(len(ours) * len(theirs)) or 1)
 
         return cosine
+
+
+def _finite(similarity: Similarity, one: Candidate, other: Candidate) -> float:
+    try:
+        alike = float(similarity(one, other))
+    except Exception as error:
+        raise UsageError(f"MMR's similarity raised {type(error).__name__}.") from error
+    if not math.isfinite(alike):
+        raise UsageError("MMR's similarity must be a finite number.")
+    return alike
 
 
 def _unit_vectors(pool: list[Candidate], field: str) -> dict[str, Any]:

@@ -65,8 +65,9 @@ class Filters(Value):
             return "is restricted to groups, so the request needs identity=Identity(groups=...)."
         if candidate.tenant is None and self.require_tenant:
             return "has no tenant, and the filters require one."
+        withheld = str(candidate.metadata.get("status")).lower() in ("draft", "deleted")
         for key in candidate.metadata:
-            field = access_field_like(key)
+            field = "status" if key == "status" and withheld else access_field_like(key)
             if field and getattr(candidate, field) is None and (identity or key == field):
                 return (
                     f"has {key!r} in its metadata, where no filter reads it. "

@@ -70,6 +70,9 @@ def test_what_is_not_plainly_allowed_is_filtered(fields):
         ({"tenant": "acme"}, {"groups": ["staff"]}, "needs identity"),
         ({"allowed_groups": ["staff"]}, None, "needs identity"),
         ({"allowed_groups": "staff"}, ASKER, "allowed_groups"),
+        ({"valid_from": "20990101"}, ASKER, "with a zone"),
+        ({"valid_from": 20990101}, ASKER, "with a zone"),
+        ({"metadata": {"status": "deleted"}}, None, "Set its status field"),
         ({"tenant": ""}, ASKER, "tenant"),
         ({"tennant": "rival"}, ASKER, "unknown field 'tennant'"),
         ({"metadata": {"tenant": "rival"}}, None, "no filter reads it"),
@@ -222,3 +225,8 @@ def test_a_marker_in_what_is_forbidden_or_hidden_gets_nowhere(
     if result.status == "reranked" and kinds.count(None) > 1:
         assert "value=" in str(sent)
         assert "value=" in str(fixtures)
+
+
+def test_ordinary_metadata_is_not_taken_for_an_access_field():
+    metadata = {"status": "open", "valid": True, "validator": "x", "group": "a", "tenure": 3}
+    assert ids(rerank([{"text": "x", "metadata": metadata}])) == ["0"]
