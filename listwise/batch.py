@@ -1,8 +1,10 @@
 """Streams work through the shared loop: a few at a time, in order, in flat memory."""
 
 import asyncio
+import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
+from queue import Empty, Queue
 from typing import TypeVar
 
 from listwise.runtime import Background
@@ -12,10 +14,11 @@ Out = TypeVar("Out")
 
 # How far the others may run ahead of one slow request, in multiples of the concurrency.
 _LOOKAHEAD = 4
+_POLL_SECONDS = 0.01
 
 
 def map_in_order(
-    work: Callable[[In], Awaitable[Out]], inputs: Iterable[In], concurrency: int
+    work: Callable[[In], Awaitable[Out]], inputs: Iterable[In | None], concurrency: int
 ) -> Generator[Out, None, None]:
     turns = asyncio.Semaphore(concurrency)
 
@@ -29,7 +32,8 @@ def map_in_order(
     try:
         while True:
             try:
-                pending.append(Background(in_turn(next(remaining))))
+                if (each := next(remaining)) is not None:
+                    pending.append(Background(in_turn(each)))
             except StopIteration:
                 break
             except Exception as error:
@@ -44,3 +48,29 @@ def map_in_order(
             abandoned.cancel()
     if unreadable:
         raise unreadable
+
+
+def polled(inputs: Iterator[In]) -> Iterator[In | None]:
+    """Read `inputs` on another thread, and yield None now and then while none is ready."""
+    ready: Queue[In | Exception | None] = Queue(maxsize=1)
+
+    def read() -> None:
+        try:
+            for each in inputs:
+                ready.put(each)
+        except Exception as error:
+            ready.put(error)
+        ready.put(None)
+
+    threading.Thread(target=read, name="listwise-reader", daemon=True).start()
+    while True:
+        try:
+            found = ready.get(timeout=_POLL_SECONDS)
+        except Empty:
+            yield None
+            continue
+        if found is None:
+            return
+        if isinstance(found, Exception):
+            raise found
+        yield found

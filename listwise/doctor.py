@@ -57,7 +57,7 @@ class _Trial:
 
 
 def examine(llm: LLM, deadline: float) -> Report:
-    llm.warm_up()
+    llm.load()
     return run_blocking(_examine(llm, deadline))
 
 

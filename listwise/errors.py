@@ -66,7 +66,7 @@ REMEDIES: dict[Cause, str] = {
     "context_overflow": "Set context_tokens to the server's real context, or name its tokenizer.",
     "prompt_truncated": "Set context_tokens to the server's real context, or enlarge that context "
     "(on Ollama, with OLLAMA_CONTEXT_LENGTH).",
-    "model_changed": "Name a dated version of the model, not an alias.",
+    "model_changed": "Name a dated version of the model, not an alias; record into a new folder.",
     "circuit_open": "The endpoint has been failing; calls resume by themselves when it recovers.",
     "over_budget": "Raise the cap, lower depth, or set reduce_depth on the budget.",
     "scorer_error": "Fix the scorer; on_failure='raise' shows its traceback.",

@@ -65,8 +65,8 @@ class Pipeline:
 class Run:
     """One request on its way through a pipeline. Making it applies the hard filters."""
 
-    def __init__(self, pipeline: Pipeline, request: Request) -> None:
-        self._started = time.monotonic()
+    def __init__(self, pipeline: Pipeline, request: Request, seconds_spent: float = 0.0) -> None:
+        self._started = time.monotonic() - seconds_spent
         self._pipeline, self._request = pipeline, request
         self._top_n = request.top_n or pipeline.top_n
         self._query = pipeline.view.query(request.query)
@@ -77,7 +77,8 @@ class Run:
         # Policies can bring any item to the top, so they need them all.
         self._items_needed = None if pipeline.policies else self._top_n
         items = len(self._eligible[: self._items_needed]) * (1 + len(pipeline.policies))
-        seconds = (request.deadline or pipeline.deadline) - items * _SECONDS_PER_ITEM
+        seconds = request.deadline or pipeline.deadline
+        seconds -= min(items * _SECONDS_PER_ITEM, seconds / 2)
         replaying = any(scorer.replaying for scorer in pipeline.scorers)
         self._deadline = Deadline(NO_LIMIT if replaying else min(seconds, NO_LIMIT), self._started)
 

@@ -1,6 +1,7 @@
 """The front door."""
 
 import asyncio
+import time
 from collections.abc import Generator, Iterable, Sequence
 from typing import Self, get_args
 
@@ -108,9 +109,10 @@ class Reranker:
         trace_id: str | None = None,
     ) -> Result:
         """Rerank `candidates`, given in first-stage order as strings, dicts or `Candidate`s."""
-        request = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
-        self._load()
-        return run_blocking(self.arerank_request(request))
+        arguments = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
+        request, seconds_spent = _checked(arguments)
+        self.warm_up()
+        return run_blocking(self._execute(Run(self.pipeline, request, seconds_spent)))
 
     async def arerank(
         self,
@@ -129,13 +131,22 @@ class Reranker:
 
     async def arerank_request(self, request: RequestLike) -> Result:
         """`arerank` for a request that is held as one object."""
-        checked = as_request(request)
+        checked, seconds_spent = _checked(request)
         if not self._loaded.value:
-            await asyncio.to_thread(self._load)
-        with telemetry.span("listwise.rerank", candidates=len(checked.candidates)) as describe:
-            result, failure = await Run(self.pipeline, checked).execute()
+            await asyncio.to_thread(self.warm_up)
+        return await self._execute(Run(self.pipeline, checked, seconds_spent))
+
+    async def arerank_patiently(self, request: RequestLike) -> Result:
+        """For batches: wait while a circuit is open, as failing fast would waste the input."""
+        if seconds := max(scorer.seconds_unavailable() for scorer in self.pipeline.scorers):
+            await asyncio.sleep(seconds)
+        return await self.arerank_request(request)
+
+    async def _execute(self, run: Run) -> Result:
+        with telemetry.span("listwise.rerank") as describe:
+            result, failure = await run.execute()
             describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
-            describe(reason=result.reason, **vars(result.usage))
+            describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
         self._tally.get(telemetry.Tally).add(result)
         if failure and self.pipeline.on_failure == "raise":
             raise RerankFailed(failure.cause, failure.detail, result) from failure.__cause__
@@ -144,16 +155,17 @@ class Reranker:
         return result
 
     def rerank_many(
-        self, requests: Iterable[RequestLike], *, concurrency: int | None = None
+        self, requests: Iterable[RequestLike | None], *, concurrency: int | None = None
     ) -> Generator[Result, None, None]:
         """Stream results in input order. Each request's deadline starts when its turn comes.
 
-        By default, as many run at once as the scorers can work on.
+        By default, as many run at once as the scorers can work on. A source that is waiting for
+        its next request can yield None, to let finished results out meanwhile.
         """
         _check_counts(concurrency=concurrency)
         self.warm_up()
         turns = concurrency or min(scorer.capacity() for scorer in self.pipeline.scorers)
-        return map_in_order(self.arerank_request, map(as_request, requests), turns)
+        return map_in_order(self.arerank_patiently, requests, turns)
 
     def plan(self, request: RequestLike) -> Plan:
         """The calls that a request would make, and the most they would spend. It makes none."""
@@ -166,9 +178,7 @@ class Reranker:
 
     def warm_up(self) -> None:
         """Do the imports, downloads and probing now, so that the first request does not wait."""
-        self._load()
-        for scorer in self.pipeline.scorers:
-            scorer.warm_up()
+        self._loaded.get(self._load)
 
     def close(self) -> None:
         """Release connections, threads and models. A later request takes them again."""
@@ -185,23 +195,26 @@ class Reranker:
     def __repr__(self) -> str:
         return f"Reranker({self.pipeline.scorer!r}, schedule={self.pipeline.schedule!r})"
 
-    def _load(self) -> None:
-        def load() -> bool:
-            for scorer in self.pipeline.scorers:
-                scorer.load()
-            for policy in self.pipeline.policies:
-                policy.check(self.pipeline.scorer.revisions())
-            if self.pipeline.evidence:
-                self.pipeline.evidence.load()
-            telemetry.tracer()
-            return True
-
-        self._loaded.get(load)
+    def _load(self) -> bool:
+        for scorer in self.pipeline.scorers:
+            scorer.load()
+        for policy in self.pipeline.policies:
+            policy.check(self.pipeline.scorer.revisions())
+        if self.pipeline.evidence:
+            self.pipeline.evidence.load()
+        telemetry.tracer()
+        return True
 
 
-def _request(*arguments: object) -> Request:
+def _request(*arguments: object) -> RequestLike:
     names = ("query", "candidates", "top_n", "deadline", "identity", "id", "trace_id")
-    return as_request(dict(zip(names, arguments, strict=True)))
+    return dict(zip(names, arguments, strict=True))
+
+
+def _checked(request: RequestLike) -> tuple[Request, float]:
+    """The request, and how long checking it took. That counts against its deadline."""
+    started = time.monotonic()
+    return as_request(request), time.monotonic() - started
 
 
 def _check_counts(**counts: int | None) -> None:

@@ -187,3 +187,6 @@ class Result(Value):
     revisions: Revisions
     calls: tuple[Call, ...] = ()
     shortlist: ShortlistTrace | None = None
+    resume_key: str | None = Field(
+        None, description="In an output file: a digest of the request and the settings."
+    )

@@ -74,7 +74,7 @@ class Stage:
         self.window = planning.window_size(self.schedule, judge, self.depth)
         passages = self.job.passages
         if self.depth == 1 and not judge.gives_scores:
-            self.order, self.seen = [passages[0].id], {passages[0].id}
+            self.order = [passages[0].id]  # there is only one order, so no call is needed
             return
 
         positions = {passage.id: position for position, passage in enumerate(passages)}

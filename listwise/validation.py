@@ -7,6 +7,7 @@ from itertools import pairwise
 from numbers import Real
 
 from listwise.errors import ScorerFailure
+from listwise.result import Cut
 from listwise.verdict import Verdict
 
 # Far beyond any real logit, and unlike a test for infinity it is safe on a 400-digit integer.
@@ -17,6 +18,10 @@ def check_verdict(verdict: object, ids: Sequence[str]) -> Verdict:
     """Return a private copy of a valid verdict on the window `ids`, with its order filled in."""
     if not isinstance(verdict, Verdict):
         raise ScorerFailure("schema", f"expected a Verdict, got {type(verdict).__name__}")
+    if not isinstance(verdict.cuts, Mapping) or not all(
+        isinstance(each, Cut) for each in verdict.cuts.values()
+    ):
+        raise ScorerFailure("schema", "cuts must map IDs to Cut objects")
     order, scores = verdict.order, verdict.scores
     if order is not None:
         if isinstance(order, str) or not isinstance(order, Sequence):

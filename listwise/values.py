@@ -16,5 +16,11 @@ class Value(BaseModel):
 
 def digest(data: object) -> str:
     """A fingerprint of JSON data that is the same on every machine. Stored files depend on it."""
-    canonical = json.dumps(data, sort_keys=True, separators=(",", ":"))
+    canonical = json.dumps(data, sort_keys=True, separators=(",", ":"), default=_as_json)
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    return getattr(value, "__qualname__", None) or str(value)  # a function's repr has an address

@@ -50,3 +50,21 @@ def test_a_plan_bounds_the_run_and_previews_its_first_call(server):
     assert usage.input_tokens <= plan.spend.input_tokens < 2 * usage.input_tokens
     assert usage.cost <= plan.spend.cost
     assert plan.first_request == server.calls[0].body
+
+
+def test_reasks_in_every_window_cannot_pass_the_cap(server):
+    async def second_time(call):
+        return call.perfect_answer() if call.is_reask else "junk"
+
+    server.default = second_time
+    reranker = Reranker(llm(server), budget=Budget(max_calls=12), on_failure="partial")
+    assert {reranker.rerank("q", passages(100)).usage.calls for _ in range(12)} == {12}
+
+
+def test_a_call_that_timed_out_counts_at_its_worst(server):
+    server.default = after(60)
+    scorer, request = llm(server, attempt_timeout=0.2), {"query": "q", "candidates": passages(9)}
+    worst = Reranker(scorer).plan(request).spend
+    budget = Budget(max_tokens=worst.input_tokens + worst.output_tokens + 10)
+    [result] = Reranker(scorer, budget=budget).rerank_many([request])
+    assert (result.reason, result.usage.calls) == ("over_budget", 1)

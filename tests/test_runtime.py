@@ -128,3 +128,13 @@ def test_a_blocking_call_from_a_scorer_is_refused_instead_of_hanging():
     inner = Reranker(Answering(best_last))
     with pytest.raises(UsageError, match="deadlock"):
         Reranker(Answering(lambda _: inner.rerank("q", []))).rerank("q", passages(2))
+
+
+def test_closing_lets_a_request_in_flight_finish(server):
+    server.default = after(0.1)
+    reranker = Reranker(llm(server, max_concurrency=1), schedule="dealt")
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(reranker.rerank, "q", passages(100))
+        assert eventually(lambda: server.in_flight == 1, 30)
+        reranker.close()
+        assert pending.result().status == "reranked"

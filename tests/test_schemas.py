@@ -9,11 +9,11 @@ from listwise import Result
 from listwise.files.requests import RequestLine
 from listwise.resources import SCHEMAS
 from listwise.scorers.llm.prompts import Prompt
-from listwise.scorers.llm.recording import EndpointFixture, PaceFixture, Tape
+from listwise.scorers.llm.recording import EndpointFixture, RequestFixture, Tape
 
 TYPES = {
     "result": (Result, "serialization"),
-    "fixture": (Tape | EndpointFixture | PaceFixture, "serialization"),
+    "fixture": (Tape | EndpointFixture | RequestFixture, "serialization"),
     "request": (RequestLine, "validation"),
     "prompt": (Prompt, "validation"),
 }

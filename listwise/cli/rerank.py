@@ -2,13 +2,15 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from listwise.batch import polled
 from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.options import with_settings
 from listwise.cli.table import before_and_after
@@ -19,8 +21,14 @@ from listwise.files.text import STANDARD_INPUT
 from listwise.reranker import Reranker
 from listwise.result import Result
 from listwise.settings import Settings
+from listwise.values import digest
 
 Placed = Iterator[tuple[str, RequestLine]]
+
+_MAY_CHANGE = {
+    "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",
+    "on_failure", "record", "replay", "prompt",  # the prompt counts by its digest, not its path
+}  # fmt: skip
 
 
 @with_settings
@@ -42,24 +50,26 @@ def rerank(
 
     Exits with 0 if all were reranked, 3 if some fell back, and 2 for bad input or settings.
     """
+    output = None if output == Path("-") else output
     if (resume or overwrite) and (output is None or resume == overwrite):
         raise UsageError("Give --resume or --overwrite, not both, and name the file with -o.")
     requests = read_requests(file)
     with ExitStack() as stack:
         reranker = stack.enter_context(settings.build())
         sink = stack.enter_context(closing(ResultFile(output))) if output else None
+        key_of = _resume_keys(settings, reranker)
         done = shortfalls = 0
         if sink and sink.holds_work:
             _refuse_to_clobber(sink.path, file, allowed=resume or overwrite)
             if resume:
-                done, shortfalls = _skip_finished(sink, requests, reranker)
+                done, shortfalls = _skip_finished(sink, requests, key_of)
 
         shows_tables = sink is None and out.is_terminal
         bar = stack.enter_context(progress())
         task = bar.add_task("Reranking", total=None, completed=done)
         for request, result in _rerank_all(reranker, requests, concurrency):
             if sink:
-                sink.write(result)
+                sink.write(result.model_copy(update={"resume_key": key_of(request)}))
             elif shows_tables:
                 bar.stop()  # or it would be drawn through the table
                 out.print(before_and_after(request, result))
@@ -69,6 +79,8 @@ def rerank(
                 sys.stdout.flush()
             done, shortfalls = done + 1, shortfalls + (result.status != "reranked")
             bar.advance(task)
+        if sink:
+            sink.trim()
     if not shows_tables:
         err.print(f"{done - shortfalls} of {done} reranked.")
     if shortfalls:
@@ -82,13 +94,14 @@ def _refuse_to_clobber(output: Path, file: str, *, allowed: bool) -> None:
         raise UsageError(f"{output} is not empty. Continue it with --resume, or pass --overwrite.")
 
 
-def _skip_finished(sink: ResultFile, requests: Placed, reranker: Reranker) -> tuple[int, int]:
+def _skip_finished(
+    sink: ResultFile, requests: Placed, key_of: Callable[[RequestLine], str]
+) -> tuple[int, int]:
     """Pass over the requests that the file answers. Returns how many, and how many fell back."""
-    reranker.warm_up()
     done = shortfalls = 0
     for place, result in sink.finished():
         _, request = next(requests, ("", None))
-        if request is None or not _could_have_made(reranker, request, result):
+        if request is None or result.resume_key != key_of(request):
             raise UsageError(
                 f"{place} was made from other input or settings, so this run cannot continue it."
             )
@@ -96,17 +109,15 @@ def _skip_finished(sink: ResultFile, requests: Placed, reranker: Reranker) -> tu
     return done, shortfalls
 
 
-def _could_have_made(reranker: Reranker, request: RequestLine, result: Result) -> bool:
-    pipeline, ids = reranker.pipeline, [candidate.id for candidate in request.candidates]
-    expected = pipeline.revisions(pipeline.scorer.revisions(), request.query)
-    same = {"model", "weights_digest", "precision", "prompt_digest", "schedule", "query"}
-    return (
-        result.revisions.model_dump(include=same) == expected.model_dump(include=same)
-        and (result.query_id, result.budgets.received) == (request.query_id, len(ids))
-        and result.budgets.top_n == (request.top_n or pipeline.top_n)
-        and (result.shortlist is None) == (pipeline.shortlist is None)
-        and all(ids[item.index : item.index + 1] == [item.id] for item in result.items)
-    )
+def _resume_keys(settings: Settings, reranker: Reranker) -> Callable[[RequestLine], str]:
+    """Digests all that decides a result. Where calls go and how long they may take can change."""
+
+    @cache
+    def of_run() -> str:
+        scorers = [scorer.revisions().model_dump() for scorer in reranker.pipeline.scorers]
+        return digest([settings.model_dump(exclude=_MAY_CHANGE), scorers])
+
+    return lambda request: digest([of_run(), request.model_dump()])
 
 
 def _rerank_all(
@@ -118,11 +129,12 @@ def _rerank_all(
         return
     in_flight = deque([first])
 
-    def feed() -> Iterator[RequestLine]:
+    def feed() -> Iterator[RequestLine | None]:
         yield first[1]
-        for each in requests:
-            in_flight.append(each)
-            yield each[1]
+        for each in polled(requests):  # a pipe's writer may be waiting for our answer
+            if each:
+                in_flight.append(each)
+            yield each[1] if each else None
 
     results = reranker.rerank_many(feed(), concurrency=concurrency)
     try:

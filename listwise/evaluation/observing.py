@@ -39,4 +39,4 @@ async def observe(reranker: Reranker, request: Request) -> Observation:
     seen: list[Sequence[Item]] = []
     tap, policies = _Tap(receive=seen.append), reranker.pipeline.policies
     tapped = with_policies(reranker, [tap, *policies, tap] if policies else [tap])
-    return Observation(await tapped.arerank_request(request), seen[0], seen[-1])
+    return Observation(await tapped.arerank_patiently(request), seen[0], seen[-1])

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -55,12 +56,15 @@ class ResultFile:
                     yield place, _as_result(record, place)
                 self._kept_bytes += len(line)
 
+    def trim(self) -> None:
+        """Drop whatever the file holds beyond the results that `finished` has yielded."""
+        if self._file is None and self.holds_work:
+            os.truncate(self.path, self._kept_bytes)
+
     def write(self, result: Result) -> None:
         try:
-            if self._file is None:
-                if self.holds_work:
-                    os.truncate(self.path, self._kept_bytes)
-                self._file = self.path.open("a", encoding="ascii", newline="\n")
+            self.trim()
+            self._file = self._file or self.path.open("a", encoding="ascii", newline="\n")
             self._file.write(result_line(result))
             self._file.flush()
         except OSError as error:
@@ -68,7 +72,8 @@ class ResultFile:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # every line was flushed, so `write` has reported it
+                self._file.close()
 
 
 _START = b'{"format":'

@@ -1,18 +1,16 @@
 """Turns files into text and back. Whatever goes wrong is a message with the file and the line."""
 
 import gzip
-import io
 import json
-import sys
+import os
 import tomllib
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from listwise.errors import UsageError
 
@@ -47,15 +45,11 @@ def lines(path: FilePath) -> Iterator[tuple[int, str]]:
         raise UsageError(f"{name_of(path)}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-@contextmanager
-def _open(path: FilePath) -> Iterator[io.TextIOWrapper]:
-    opener = gzip.open if str(path).endswith(".gz") else open
-    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else opener(path, "rb") as raw:
-        text = io.TextIOWrapper(raw, encoding="utf-8-sig", errors="surrogateescape")
-        try:
-            yield text
-        finally:
-            text.detach()  # or it would close standard input
+def _open(path: FilePath) -> TextIO:
+    opener: Callable[..., TextIO] = gzip.open if str(path).endswith(".gz") else open
+    # Not sys.stdin itself: a thread left waiting on that would abort the interpreter's exit.
+    source = os.dup(0) if path == STANDARD_INPUT else path
+    return opener(source, "rt", encoding="utf-8-sig", errors="surrogateescape")
 
 
 def read_text(path: FilePath) -> str:
@@ -75,12 +69,16 @@ def read_json(path: FilePath) -> Any:
 
 def parse_json(text: str, path: FilePath, first_line: int = 1) -> Any:
     try:
-        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys)
+        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys, parse_constant=_refuse)
     except json.JSONDecodeError as error:
         line, cause = first_line + error.lineno - 1, f"{error.msg} (column {error.colno})"
     except (ValueError, RecursionError) as error:
         line, cause = first_line, str(error)
     raise UsageError(f"{name_of(path)}:{line}: not valid JSON: {cause}.")
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"JSON has no {constant}; use null")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -38,12 +38,12 @@ class Scorer(ABC):
         """How many requests it can work on before they only wait for each other."""
         return 2 if self.max_window is None else 8
 
-    def load(self) -> None:
-        """Import, download and load. It may block and be repeated; no deadline is running."""
+    def seconds_unavailable(self) -> float:
+        """For how long it is going to refuse all work."""
+        return 0.0
 
-    def warm_up(self) -> None:
-        """Do everything that the first request would otherwise wait for."""
-        self.load()
+    def load(self) -> None:
+        """Import, download and probe. It may block and be repeated; no deadline is running."""
 
     def close(self) -> None:
         """Release what `load` took. A later request loads again."""

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
 
@@ -134,3 +135,30 @@ def test_a_terminal_gets_a_table_in_which_text_stays_text(flags, tmp_path):
     assert "\x1b]" not in screen
     assert "\x1b[2J" not in screen
     assert screen.index("↑ 1") < screen.index("value=9") < screen.index("↓ 2")
+
+
+def test_resuming_refuses_changed_text_or_settings_but_not_a_longer_deadline(
+    command, flags, tmp_path
+):
+    requests = write_requests(tmp_path / "in", 2)
+    arguments = ["rerank", requests, *flags, "-o", tmp_path / "out"]
+    command(*arguments)
+    assert command(*arguments, "--resume", "--deadline", 99).code == 0
+    assert command(*arguments, "--resume", "--depth", 50).code == 2
+    requests.write_text(requests.read_text().replace("value=1", "value=3"))
+    assert command(*arguments, "--resume").code == 2
+
+
+def test_a_program_can_write_a_line_and_wait_for_its_answer(flags):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    arguments = [sys.executable, "-m", "listwise", "rerank", "-", *flags]
+    with subprocess.Popen(arguments, text=True, **pipes) as process:
+        print('{"id": 1, "query": "q", "candidates": ["a", "b"]}', file=process.stdin, flush=True)
+        assert select.select([process.stdout], [], [], 60)[0]
+        assert query_ids(process.stdout.readline()) == ["1"]
+        print(
+            '{"query": "q", "candidates": [{"text": "", "tenant": 1}]}',
+            file=process.stdin,
+            flush=True,
+        )
+        assert process.wait(60) == 2  # with standard input still open

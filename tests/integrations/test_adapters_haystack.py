@@ -68,7 +68,7 @@ def test_the_outputs_explain_an_empty_list():
 
 def test_a_pipeline_warms_the_reranker_once_until_it_is_closed():
     scorer, events = ScriptedScorer(), []
-    scorer.warm_up = lambda: events.append("warm")
+    scorer.load = lambda: events.append("warm")
     scorer.close = lambda: events.append("close")
     pipeline = pipeline_of(Reranker(scorer))
     run(pipeline)

@@ -20,17 +20,28 @@ class Breaker:
     threshold: int
     cooldown: float
     _failures: int = 0
-    _open_until: float = 0.0
+    _last_failure_at: float = 0.0
+    _last_request: object = None
+
+    @property
+    def seconds_open(self) -> float:
+        if self._failures < self.threshold:
+            return 0.0
+        return max(0.0, self._last_failure_at + self.cooldown - time.monotonic())
 
     def check(self) -> None:
-        if time.monotonic() < self._open_until:
-            detail = f"after {self.threshold} failures in a row"
+        if self.seconds_open:
+            detail = f"after {self.threshold} failed requests in a row"
             raise CallFailed(Fault(cause="circuit_open", detail=detail), sent=False)
 
-    def note(self, *, healthy: bool) -> None:
-        self._failures = 0 if healthy else self._failures + 1
-        tripped = self._failures >= self.threshold
-        self._open_until = time.monotonic() + self.cooldown if tripped else 0.0
+    def note_answer(self) -> None:
+        self._failures, self._last_request = 0, None
+
+    def note_failure(self, request: object, sent_at: float) -> None:
+        """Calls that were in flight together are one blip, and one request may just be poison."""
+        if sent_at > self._last_failure_at and request is not self._last_request:
+            self._failures += 1
+            self._last_failure_at, self._last_request = time.monotonic(), request
 
 
 _breakers: PerProcess[WeakValueDictionary[object, Breaker]] = PerProcess()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from listwise.errors import REPLY_CAUSES, ScorerFailure
 from listwise.scorers.base import Interrupted
+from listwise.scorers.job import Place
 from listwise.scorers.llm.attempt import Attempt, CallFailed, ChatRequest, Fault, Reply
 from listwise.scorers.llm.dialect import build_body, lesson_from
 from listwise.scorers.llm.recording import Tape, attempt_key
@@ -33,7 +34,9 @@ class Conversation:
         ids: Sequence[str],
         prompt_tokens: int,
         tape: Tape | None,
+        place: Place,
     ) -> None:
+        self._place = place
         self._judge, self._request, self._ids = judge, request, ids
         self._prompt_tokens, self._tape = prompt_tokens, tape
         self.attempts: list[Attempt] = []
@@ -108,8 +111,8 @@ class Conversation:
             attempt.fault = Fault(cause=failure.cause, detail=failure.detail)
             raise
         finally:
-            if attempt.sent:
-                self._judge.job.settle(id(attempt), self._judge.spent_on(attempt))
+            if attempt.sent and _cost_is_known(attempt):  # otherwise the worst case stands
+                self._judge.job.settle((self._place, number), self._judge.spent_on(attempt))
 
     async def _send(self, attempt: Attempt) -> Reply:
         judge, endpoint, provider = self._judge, self._judge.endpoint(), self._judge.provider
@@ -123,12 +126,14 @@ class Conversation:
             worst = judge.most_spent(
                 self._prompt_tokens, len(self._ids), attempt.request.max_output_tokens
             )
-            judge.job.reserve(id(attempt), worst)
+            judge.job.reserve((self._place, len(self.attempts)), worst)
             attempt.sent, self.sent_at = True, time.monotonic()
             return body
 
         try:
-            attempt.reply = await endpoint.send(judge.facts, judge.job.deadline, prepare)
+            attempt.reply = await endpoint.send(
+                judge.facts, judge.job.deadline, prepare, is_first_try=len(self.attempts) == 1
+            )
         except CallFailed as failure:
             attempt.sent = failure.sent
             changes: dict[str, Any] = {}
@@ -143,6 +148,13 @@ class Conversation:
             attempt.seconds = time.monotonic() - self.sent_at if attempt.sent else 0.0
         endpoint.adaptations |= lessons
         return attempt.reply
+
+
+def _cost_is_known(attempt: Attempt) -> bool:
+    """A rejected call is free, but one that we gave up on may well be billed."""
+    if attempt.reply:
+        return attempt.reply.input_tokens is not None
+    return attempt.fault is not None and attempt.fault.cause not in ("timeout", "connection")
 
 
 def _recall(attempt: Attempt) -> Reply:

@@ -14,6 +14,8 @@ _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _NAMES_SCHEMA = re.compile(
     r"response.?format|schema|structured.output|output_(format|config)", re.I
 )
+# Some servers quote the whole request, which names every parameter and blames none.
+_ECHOED_KEY = re.compile(r"""["']\w{1,40}\\*["']: ?(?=[\d{\["'\\])""")
 _NOT_SUPPORTED = re.compile(r"unsupported|not (supported|implemented)|does not support", re.I)
 _NAMES_BOUNDS = re.compile(r"m(in|ax).?items|m(in|ax)imum|too many states|too complex", re.I)
 
@@ -72,7 +74,7 @@ def lesson_from(
     adaptations: Collection[str],
 ) -> str | None:
     """The adaptation that answers a rejection, if any. The user's own options are never dropped."""
-    said = failure.server_said
+    said = _ECHOED_KEY.sub("", failure.server_said)
     # Some servers reject with a 500. Any other 500 passes by itself, and would seem cured.
     rejects = failure.cause == "server_error" and not provider and _NOT_SUPPORTED.search(said)
     if failure.cause != "bad_request" and not rejects:

@@ -6,8 +6,8 @@ Its coroutines run on the shared loop only, so none of this needs a lock.
 import asyncio
 import time
 import weakref
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol
 
 from listwise.runtime import Background
@@ -21,9 +21,10 @@ from listwise.scorers.llm.responses import transient
 from listwise.scorers.llm.settings import LLMSettings
 from listwise.scorers.llm.target import Target
 
-PROBE_SECONDS = 3.0
+PROBE_SECONDS = 2.0
 _PROBE_AGAIN_SECONDS = 5.0
 _MIN_ATTEMPT_SECONDS = 30.0
+_SILENCE_SECONDS = 5.0
 _OUTAGES = ("timeout", "connection", "server_error")
 
 
@@ -38,7 +39,8 @@ class Client(Protocol):
 class Endpoint:
     def __init__(self, target: Target, settings: LLMSettings) -> None:
         self._target, self._settings = target, settings
-        self._breaker = breaker_for(target, settings.retries)
+        self.breaker = breaker_for(target, settings.retries)
+        self._users = 0
         self._slots = asyncio.Semaphore(0)
         self._slot_count = 0
         self._probing = asyncio.Lock()
@@ -58,14 +60,31 @@ class Endpoint:
             from listwise.scorers.llm.litellm_client import LiteLLMClient
 
             self._client = LiteLLMClient(target)
-        self.close = weakref.finalize(self, _close, self._client)
-        self.close.atexit = False
+        self._close = weakref.finalize(self, _close, self._client)
+        self._close.atexit = False
+
+    @property
+    def was_probed(self) -> bool:
+        return self.facts.confirmed or self._probe_after > 0
+
+    async def retire(self) -> Background[None] | None:
+        """Close the connections: now if they are idle, or else when the last call lets go."""
+        return None if self._users else self._close()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
 
     async def discover(self, seconds: float = PROBE_SECONDS) -> Facts:
         """Ask the server about itself, once. If it cannot answer now, assume, and ask later."""
-        with suppress(TimeoutError, ConnectionError):
+        with self._in_use(), suppress(TimeoutError, ConnectionError):
             async with asyncio.timeout(seconds), self._probing:
-                if not self.facts.confirmed and time.monotonic() >= self._probe_after:
+                is_due = self._close.alive and time.monotonic() >= self._probe_after
+                if is_due and not self.facts.confirmed:
                     await self._probe()
         return self.facts
 
@@ -77,28 +96,45 @@ class Endpoint:
             self._probe_after = time.monotonic() + _PROBE_AGAIN_SECONDS
 
     async def send(
-        self, facts: Facts, deadline: Deadline, prepare: Callable[[], dict[str, Any]]
+        self,
+        facts: Facts,
+        deadline: Deadline,
+        prepare: Callable[[], dict[str, Any]],
+        *,
+        is_first_try: bool,
     ) -> Reply:
-        """Wait for a free slot, then send the body that `prepare` makes at that moment."""
-        self._breaker.check()
-        async with self._slots_for(facts):
-            self._breaker.check()
-            if deadline.left <= 0:
-                raise Interrupted
-            body, started = prepare(), time.monotonic()
-            try:
-                reply = await self._complete(body, deadline)
-            except CallFailed as failure:
-                self._breaker.note(healthy=failure.cause not in _OUTAGES)
-                failure.server_said = self._redact(failure.server_said)
-                raise
-            except asyncio.CancelledError:
-                # A caller's tight deadline says nothing about the server; a long silence does.
-                silence = 4 * self.seconds_per_call if self.seconds_per_call else 1.0
-                if deadline.left <= 0 and time.monotonic() - started > silence:
-                    self._breaker.note(healthy=False)
-                raise
-        self._breaker.note(healthy=True)
+        """Wait for a free slot, then send the body that `prepare` makes at that moment.
+
+        Retries pass an open breaker. They are few, and one that succeeds closes it early.
+        """
+        check_breaker = self.breaker.check if is_first_try else lambda: None
+        check_breaker()
+        with self._in_use():
+            async with self._slots_for(facts):
+                check_breaker()
+                if deadline.left <= 0:
+                    raise Interrupted
+                return await self._watch(prepare(), deadline)
+
+    async def _watch(self, body: dict[str, Any], deadline: Deadline) -> Reply:
+        """Make the call, and learn from it how the server is doing."""
+        started = time.monotonic()
+        try:
+            reply = await self._complete(body, deadline)
+        except CallFailed as failure:
+            if failure.cause in _OUTAGES:
+                self.breaker.note_failure(deadline, started)  # a deadline stands for its request
+            else:
+                self.breaker.note_answer()
+            failure.server_said = self._redact(failure.server_said)
+            raise
+        except asyncio.CancelledError:
+            # A caller's tight deadline says nothing about the server; a long silence does.
+            silence = 4 * self.seconds_per_call if self.seconds_per_call else _SILENCE_SECONDS
+            if deadline.left <= 0 and time.monotonic() - started > silence:
+                self.breaker.note_failure(deadline, started)
+            raise
+        self.breaker.note_answer()
         seconds = time.monotonic() - started
         self.seconds_per_call = 0.8 * (self.seconds_per_call or seconds) + 0.2 * seconds
         redacted = {

@@ -111,7 +111,10 @@ class LLMJudge(Judge):
 
     def check_reply(self, reply: Reply, request: ChatRequest, prompt_tokens: int) -> None:
         """Catch the faults that a server does not report."""
-        if was_truncated(prompt_tokens, len(request.system + request.user), reply.input_tokens):
+        chars = len(request.system + request.user)
+        # Where the context is known to be enforced or respected, a round number is a coincidence.
+        may_cut = self.facts.server == "ollama" or self.facts.context_source == "assumed"
+        if was_truncated(prompt_tokens, chars, reply.input_tokens, may_cut):
             detail = (
                 f"we sent about {prompt_tokens} tokens and the server read {reply.input_tokens}"
             )
@@ -168,7 +171,7 @@ class LLMJudge(Judge):
     ) -> Verdict:
         recording = self._llm.recording
         tape = recording.tape_for(request) if recording else None
-        conversation = Conversation(self, request, ids, tokens, tape)
+        conversation = Conversation(self, request, ids, tokens, tape, place)
         live = None if tape else Background(conversation.run())
         verdict: Verdict | None = None
         ending: Ending = "failed"

@@ -4,6 +4,9 @@ import os
 from contextlib import suppress
 from typing import Any
 
+import aiohttp
+import httpx
+
 from listwise.errors import UsageError
 from listwise.runtime import Background, LoopThread, run_on
 from listwise.scorers.llm.attempt import CallFailed, Reply
@@ -42,7 +45,7 @@ class LiteLLMClient:
         }
         if target.provider not in _OWN_PROTOCOLS and (masks := self._masks_for_openai_headers()):
             self._fixed["extra_headers"] = masks
-        self._http = _http_handler()
+        self._http = _http_handler(target)
         if target.provider in _OWN_PROTOCOLS:  # the others take another kind of client
             self._fixed["client"] = self._http
         Background(self._rehearse(), _LOOP).result()
@@ -93,7 +96,7 @@ class LiteLLMClient:
             if isinstance(origin, BodyTooLarge):
                 return origin.failure()
             # litellm reports a broken connection as a 500.
-            if isinstance(origin, OSError) or type(origin).__module__.startswith("aiohttp"):
+            if isinstance(origin, OSError | httpx.TransportError | aiohttp.ClientError):
                 return transient("connection", type(origin).__name__)
             origin = origin.__cause__ or origin.__context__
         status = getattr(error, "status_code", None)
@@ -106,11 +109,10 @@ class LiteLLMClient:
         return failure
 
     async def close(self) -> None:
-        await run_on(_LOOP, self._http.close())
+        await run_on(_LOOP, self._http.client.aclose())
 
 
-def _http_handler() -> Any:
-    import httpx
+def _http_handler(target: Target) -> Any:
     from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
     class Stream(LimitedBody, httpx.AsyncByteStream):
@@ -123,4 +125,10 @@ def _http_handler() -> Any:
         response.stream = Stream(response)
 
     hooks: Any = {"request": [before_request], "response": [before_reading]}
-    return AsyncHTTPHandler(event_hooks=hooks, follow_redirects=False)
+    # A proxy variable would capture loopback too.
+    client = httpx.AsyncClient(
+        event_hooks=hooks,
+        trust_env=not target.is_loopback,
+        limits=httpx.Limits(max_connections=None),
+    )
+    return AsyncHTTPHandler(client=client)

@@ -55,8 +55,13 @@ async def probe(
     get_json: Callable[[str], Awaitable[Any]], base_url: str, model: str
 ) -> Facts | None:
     """Recognise the server by the first of its own routes that answers as expected."""
+    unavailable = False
     for route, read in _ROUTES.items():
-        body = await get_json(route.format(base=base_url, root=base_url.removesuffix("/v1")))
+        try:
+            body = await get_json(route.format(base=base_url, root=base_url.removesuffix("/v1")))
+        except ConnectionError:  # perhaps only a gateway's way of saying that it has no such route
+            unavailable = True
+            continue
         with suppress(LookupError, TypeError, AttributeError):
             found = read(body, model)
             facts = Facts(server=found.server, concurrency=found.concurrency)
@@ -64,4 +69,6 @@ async def probe(
                 known = {"context_tokens": found.context_tokens, "context_source": "server"}
                 return facts.model_copy(update=known)
             return facts
+    if unavailable:
+        raise ConnectionError
     return None

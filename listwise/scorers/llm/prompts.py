@@ -1,5 +1,6 @@
 """Prompts are data: versioned TOML files of sandboxed Jinja templates."""
 
+import os
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -76,7 +77,7 @@ def built_in_prompts() -> dict[str, Path]:
 def prompt_path(reference: str | PathLike[str]) -> Path:
     built_in = built_in_prompts()
     path = built_in.get(str(reference), Path(reference))
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113  (is_file raises on an overlong name)
         raise UsageError(
             f"Unknown prompt {str(reference)!r}; use a file's path or one of {', '.join(built_in)}."
         )

@@ -57,11 +57,13 @@ class EndpointFixture(_Fixture):
     facts: Facts
 
 
-class PaceFixture(_Fixture):
-    """What a request with `reduce_depth` expected of its deadline."""
+class RequestFixture(_Fixture):
+    """What one request depended on besides its calls. Most have nothing to note, and no file."""
 
-    kind: Literal["pace"] = "pace"
-    turns: int | None = Field(description="How many calls in a row were likely to fit.")
+    kind: Literal["request"] = "request"
+    facts: Facts | None = Field(None, description="Assumed, as the server could not be asked.")
+    turns: int | None = Field(None, description="How many calls in a row were likely to fit.")
+    timed_out: bool = Field(False, description="The deadline passed before the first call.")
 
 
 F = TypeVar("F", bound=_Fixture)
@@ -111,12 +113,14 @@ class Recording:
     def save_facts(self, model: str, facts: Facts) -> None:
         self._write(EndpointFixture(model=model, facts=facts), f"endpoint-{digest(model)}")
 
-    def turns(self, key: str) -> int | None:
-        stored = self._read(PaceFixture, f"pace-{key}")
-        return stored.turns if stored else None
+    def request(self, key: str) -> RequestFixture:
+        return self._read(RequestFixture, f"request-{key}") or RequestFixture()
 
-    def save_turns(self, key: str, turns: int | None) -> None:
-        self._write(PaceFixture(turns=turns), f"pace-{key}")
+    def save_request(self, key: str, noted: RequestFixture) -> None:
+        if noted == RequestFixture():
+            (self.folder / f"request-{key}.json").unlink(missing_ok=True)
+        else:
+            self._write(noted, f"request-{key}")
 
     def _nearest(self, request: ChatRequest) -> ChatRequest | None:
         wanted = set(_lines(request))

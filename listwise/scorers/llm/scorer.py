@@ -1,5 +1,6 @@
 """The `LLM` scorer."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -10,16 +11,16 @@ from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.result import Revisions
 from listwise.runtime import SHARED_LOOP, PerProcess, run_blocking, run_on
 from listwise.scorers.base import Scorer, StartOver
-from listwise.scorers.cutting import Keep
 from listwise.scorers.job import Job, Place
 from listwise.scorers.llm.endpoint import PROBE_SECONDS, Endpoint
 from listwise.scorers.llm.facts import Facts, Price
 from listwise.scorers.llm.judge import LLMJudge
 from listwise.scorers.llm.prompts import load_prompt
-from listwise.scorers.llm.recording import Recording
+from listwise.scorers.llm.recording import Recording, RequestFixture
 from listwise.scorers.llm.replies import reply_schema, validator
 from listwise.scorers.llm.settings import LLMSettings, Retries
 from listwise.scorers.llm.target import Target
+from listwise.scorers.narrowing import Keep
 from listwise.scorers.tokens import DEFAULT_ENCODING, load_tokenizer
 from listwise.values import digest
 from listwise.verdict import Passage, Verdict
@@ -76,6 +77,8 @@ class LLM(Scorer):
         record: str | PathLike[str] | None = None,
         replay: str | PathLike[str] | None = None,
     ) -> None:
+        if price is not None and not (len(price) == 2 and min(price) > 0):
+            raise UsageError("price is (input, output), both above 0. Leave it out if it is free.")
         with checking("LLM"):
             self.settings = LLMSettings(
                 model=model,
@@ -107,17 +110,21 @@ class LLM(Scorer):
     def load(self) -> None:
         import tenacity  # noqa: F401
 
-        facts = self._stored_facts() if self.replaying else self.endpoint().facts
-        load_tokenizer(self.settings.tokenizer or (facts and facts.encoding) or DEFAULT_ENCODING)
+        facts = self._stored_facts()
+        if not self.replaying:
+            endpoint = self.endpoint()
+            if facts is None and not endpoint.was_probed:
+                run_blocking(endpoint.discover())
+        encoding = (facts or endpoint.facts).encoding
+        load_tokenizer(self.settings.tokenizer or encoding or DEFAULT_ENCODING)
         validator(self.prompt.reply)
 
-    def warm_up(self) -> None:
-        self.load()
-        run_blocking(self.facts())
-
     def close(self) -> None:
-        if (endpoint := self._endpoint.take()) and (closing := endpoint.close()):
+        if (endpoint := self._endpoint.take()) and (closing := run_blocking(endpoint.retire())):
             closing.result()
+
+    def seconds_unavailable(self) -> float:
+        return self._endpoint.value.breaker.seconds_open if self._endpoint.value else 0.0
 
     def capacity(self) -> int:
         facts = self._stored_facts() or self.endpoint().facts
@@ -144,13 +151,35 @@ class LLM(Scorer):
         return facts
 
     async def start(self, job: Job) -> LLMJudge:
-        facts = await self.facts(min(PROBE_SECONDS, job.deadline.left / 3))
-        judge = LLMJudge(self, job, facts, self._turns(job) if job.budget.reduce_depth else None)
+        if self.recording and self.replaying:
+            noted = self.recording.request(self._request_key(job))
+            if noted.timed_out:
+                raise ScorerFailure("timeout", "the deadline passed")
+            return await self._judge(job, noted.facts or await self.facts(), noted.turns)
+
+        noted = RequestFixture(timed_out=True)
+        try:
+            # A server that was down when we loaded is asked again, but briefly.
+            facts = await self.facts(min(PROBE_SECONDS, job.deadline.left / 3))
+            turns = self._turns(job) if job.budget.reduce_depth else None
+            judge = await self._judge(job, facts, turns)
+            noted = RequestFixture(facts=None if facts.confirmed else facts, turns=turns)
+            return judge
+        except UsageError:
+            noted = RequestFixture()
+            raise
+        finally:
+            if self.recording:
+                self.recording.save_request(self._request_key(job), noted)
+
+    async def _judge(self, job: Job, facts: Facts, turns: int | None) -> LLMJudge:
+        judge = LLMJudge(self, job, facts, turns)
         await judge.pack()
         return judge
 
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
         """Judge exactly this window. A `Reranker` also shrinks windows to fit the context."""
+        await asyncio.to_thread(self.load)
         job = Job(query, candidates, window=len(candidates))
         judge = await self.start(job)
         try:
@@ -166,16 +195,12 @@ class LLM(Scorer):
 
     def _turns(self, job: Job) -> int | None:
         """How many calls in a row are likely to fit before the deadline, at the recent pace."""
-        key = digest(
-            [self.settings.model, self.prompt.digest, job.query, [p.id for p in job.passages]]
-        )
-        if self.recording and self.replaying:
-            return self.recording.turns(key)
         pace = self.endpoint().seconds_per_call
-        turns = int(job.deadline.left / (pace * _PACE_MARGIN)) if pace else None
-        if self.recording:
-            self.recording.save_turns(key, turns)
-        return turns
+        return int(job.deadline.left / (pace * _PACE_MARGIN)) if pace else None
+
+    def _request_key(self, job: Job) -> str:
+        openings = [(each.id, len(each.text), each.text[:200]) for each in job.passages]
+        return digest([self.settings.model, self.prompt.digest, job.query[:10_000], openings])
 
     def __repr__(self) -> str:
         where = f", base_url={self.target.base_url!r}" if self.target.base_url else ""

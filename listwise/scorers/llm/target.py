@@ -101,7 +101,7 @@ def _checked_url(url: str) -> str:
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
-    if not usable:
+    if not usable or not url.strip().isprintable() or " " in url.strip():
         raise UsageError("base_url must look like http://127.0.0.1:8080/v1.")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise UsageError("base_url must hold no credentials or query; use api_key_env for a key.")

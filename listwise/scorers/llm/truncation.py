@@ -4,12 +4,12 @@
 _LEAST_TOKENS = 256
 
 
-def was_truncated(our_count: int, chars: int, their_count: int | None) -> bool:
+def was_truncated(our_count: int, chars: int, their_count: int | None, may_cut: bool) -> bool:
     if their_count is None or min(their_count, our_count - their_count) < _LEAST_TOKENS:
         return False
     # Ollama keeps half its context, so at most half of a prompt that overflowed it. A tokenizer
     # can halve our count only in scripts that ours handles badly, hence the bound by characters.
     beyond_any_tokenizer = their_count < 0.55 * min(our_count, chars / 4)
     # A smaller shortfall is a cut only if it also lands where a context would end.
-    on_a_round_number = their_count < 0.8 * our_count and (their_count + 1) % 1024 < 7
-    return beyond_any_tokenizer or on_a_round_number
+    at_an_end = any(-1 <= their_count - 2**power <= 5 for power in range(11, 21))
+    return beyond_any_tokenizer or (may_cut and at_an_end and their_count < 0.8 * our_count)

@@ -19,7 +19,17 @@ from tests.support.helpers import (
     passages,
     through,
 )
-from tests.support.server import Server, answer, error, hang_up, perfect, raw, silence, trickle
+from tests.support.server import (
+    Server,
+    after,
+    answer,
+    error,
+    hang_up,
+    perfect,
+    raw,
+    silence,
+    trickle,
+)
 
 # For each cause: what the server does after one good window, and how many more requests it sees.
 FAULTS = {
@@ -41,7 +51,7 @@ FAULTS = {
     "context_overflow": (error(400, code="context_length_exceeded"), None),
     "prompt_truncated": (answer(prompt_tokens=400), 1),
     "model_changed": (answer(model="another"), 1),
-    "circuit_open": (error(503), 1),
+    "circuit_open": (error(503), None),
     "over_budget": (error(503), 1),
     "scorer_error": (None, None),
 }
@@ -55,7 +65,6 @@ def faulty_reranker(cause, server, policy):
     def crash_later(window):
         return best_last(window) if "d0" not in window else 1 / 0
 
-    server.script.append(perfect)
     server.default = FAULTS[cause][0]
     breaker = Retries(backoff=0.002, breaker_failures=1 if cause == "circuit_open" else 8)
     scorer = llm(server, retries=breaker, prompt="score@1" if cause == "bad_score" else "rank@1")
@@ -66,6 +75,10 @@ def faulty_reranker(cause, server, policy):
         deadline=0.6 if cause == "timeout" else 30,
         budget=Budget(max_calls=2) if cause == "over_budget" else None,
     )
+    if cause == "circuit_open":
+        Reranker(scorer).rerank("an earlier request", passages(2))
+        server.calls.clear()
+    server.script.append(perfect)
     reranker.warm_up()
     return reranker
 
@@ -83,15 +96,15 @@ def test_fault_matrix(server, cause, policy, mode):
             result = failed.result
 
     assert result.reason == cause
-    # After an overflow the walk starts again, and here no window of the second walk is answered.
-    if policy == "partial" and cause != "context_overflow":
+    # These two leave no good window: one starts the walk again, and one lets none through.
+    if policy == "partial" and cause not in ("context_overflow", "circuit_open"):
         assert (result.status, ids(result)) == ("partial", ["d0", "d1", "d5", "d4", "d3", "d2"])
     else:
         assert (result.status, result.rerank_applied) == ("fallback", False)
         assert ids(result) == ([] if policy == "empty" else [f"d{n}" for n in range(6)])
     if (more := FAULTS[cause][1]) is not None:
         assert len(server.calls) == result.usage.calls == 1 + more
-    assert len(server.calls) <= 4
+    assert len(server.calls) <= (0 if cause == "circuit_open" else 4)
     assert reranker.counters.reasons == {cause: 1}
 
 
@@ -191,7 +204,7 @@ def test_the_deadline_ends_a_call_that_would_go_on(server, mode, route, behaviou
     assert eventually(lambda: server.in_flight == 0)
 
 
-def test_a_server_that_will_not_be_probed_does_not_hold_up_the_first_request(server):
+def test_a_server_that_will_not_be_probed_is_still_used(server):
     server.routes["/props"] = silence
     result = Reranker(llm(server), deadline=1.5).rerank("q", passages(2))
     assert (result.status, result.revisions.context_source) == ("reranked", "assumed")
@@ -250,8 +263,26 @@ def test_the_breaker_fails_fast_for_the_whole_endpoint_and_recovers(server):
 
 
 def test_silence_opens_the_breaker_but_an_impatient_caller_does_not(server):
-    server.default = silence
     reranker = Reranker(llm(server, retries=Retries(breaker_failures=1)))
-    reranker.warm_up()
-    reasons = [reranker.rerank("q", passages(2), deadline=s).reason for s in (0.05, 0.05, 1.4, 1.4)]
-    assert reasons == ["timeout"] * 3 + ["circuit_open"]
+    server.script.extend([silence, after(0.2)])
+    server.default = silence
+    reasons = [reranker.rerank("q", passages(2), deadline=s).reason for s in (1.2, 9, 0.1, 2, 2)]
+    assert reasons == ["timeout", None, "timeout", "timeout", "circuit_open"]
+
+
+def test_neither_one_blip_nor_one_poisoned_request_opens_the_breaker(server):
+    reranker = Reranker(llm(server), on_failure="partial")
+    server.script.extend([after(0.3, error(503))] * 8)
+    requests = [{"query": "q", "candidates": passages(2)}] * 8
+    assert {each.status for each in reranker.rerank_many(requests)} == {"reranked"}
+    server.script.extend([error(500)] * 27)
+    assert reranker.rerank("q", passages(100)).usage.calls == 27
+    assert reranker.rerank("q", passages(2)).status == "reranked"
+
+
+def test_a_batch_waits_out_an_open_breaker(server):
+    retries = Retries(attempts=1, breaker_failures=2, breaker_cooldown=0.3)
+    server.script.extend([error(503)] * 3)
+    requests = [{"query": "q", "candidates": passages(2)}] * 30
+    results = Reranker(llm(server, retries=retries)).rerank_many(requests, concurrency=1)
+    assert [each.reason for each in results] == ["server_error"] * 3 + [None] * 27

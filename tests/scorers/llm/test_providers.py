@@ -208,11 +208,12 @@ def test_unexpected_thinking_gets_more_room_on_the_reask(server):
         (3400, 15_000, 2400, False),
         (3400, 15_000, 6000, False),
         (3400, 15_000, None, False),
+        (1369, 6000, 1023, False),
         (300, 1400, 120, False),
     ],
 )
 def test_a_cut_prompt_is_told_from_another_tokenizer(sent, chars, reported, cut):
-    assert was_truncated(sent, chars, reported) == cut
+    assert was_truncated(sent, chars, reported, may_cut=True) == cut
 
 
 async def test_an_llm_scores_one_window_like_any_scorer(server):
@@ -237,3 +238,20 @@ async def test_an_llm_scores_one_window_like_any_scorer(server):
 def test_a_bad_setting_raises_before_any_call(model, settings, message):
     with pytest.raises(UsageError, match=message):
         Reranker(LLM(model, **settings)).warm_up()
+
+
+def test_an_error_that_quotes_the_request_blames_only_what_it_names(server):
+    async def quoting(call):
+        if "response_format" not in call.body:
+            return await perfect(call)
+        problem = {"loc": ["body", "response_format"], "msg": "Extra input", "input": call.body}
+        return web.json_response({"detail": [problem]}, status=422)
+
+    server.default = quoting
+    result = Reranker(llm(server)).rerank("q", passages(2))
+    assert (result.usage.calls, result.revisions.adaptations) == (2, ("no_response_format",))
+
+
+def test_a_gateway_that_fails_one_probe_does_not_hide_the_server(server):
+    server.routes = VLLM | {"/props": error(502)}
+    assert Reranker(llm(server)).rerank("q", passages(2)).revisions.context_tokens == 3000

@@ -34,7 +34,7 @@ def record_and_replay(server, folder, candidates, llm_settings=None, **settings)
 def test_every_failure_replays_as_itself(server, tmp_path, cause, policy):
     server.script.extend([perfect] * 2)
     server.default = after(0.05, FAULTS[cause][0]) if cause == "model_changed" else FAULTS[cause][0]
-    retries = Retries(backoff=0.01, breaker_failures=2 if cause == "circuit_open" else 99)
+    retries = Retries(backoff=0.01, breaker_failures=1 if cause == "circuit_open" else 99)
     result = record_and_replay(
         server,
         tmp_path,
@@ -144,3 +144,20 @@ def test_processes_can_record_into_one_folder_at_once(server, tmp_path):
         ]
     replaying = Reranker(LLM("stand-in", replay=tmp_path))
     assert {replaying.rerank("q", passages(count)).status for count in range(2, 60)} == {"reranked"}
+
+
+def test_what_was_recorded_while_the_server_was_loading_still_replays(server, tmp_path):
+    server.routes["/props"] = error(503)
+    early = Reranker(llm(server, record=tmp_path)).rerank("early", passages(2))
+    server.routes = LLAMA_CPP
+    late = Reranker(llm(server, record=tmp_path)).rerank("late", passages(2))
+    assert (early.revisions.context_source, late.revisions.context_source) == ("assumed", "server")
+    replaying = Reranker(LLM("stand-in", replay=tmp_path))
+    for query, recorded in (("early", early), ("late", late)):
+        assert timeless(replaying.rerank(query, passages(2))) == timeless(recorded)
+
+
+def test_a_deadline_that_passes_while_packing_replays_and_does_not_stick(server, tmp_path):
+    long = passages(100, words=20_000)
+    assert record_and_replay(server, tmp_path, long, deadline=0.002).reason == "timeout"
+    assert record_and_replay(server, tmp_path, long).status == "reranked"

@@ -40,11 +40,13 @@ def test_a_key_that_was_given_for_the_server_is_sent(server, monkeypatch):
     assert server.gets[0].headers["authorization"] == f"Bearer {KEY}"
 
 
-def test_passages_follow_neither_a_redirect_nor_a_proxy_from_loopback(server, monkeypatch):
+@pytest.mark.parametrize("route", ["openai", "anthropic", "gemini"])
+def test_passages_follow_neither_a_redirect_nor_a_proxy_from_loopback(server, monkeypatch, route):
     with Server() as elsewhere:
         monkeypatch.setenv("HTTP_PROXY", elsewhere.root)
         server.default = raw("", 307, headers={"location": f"{elsewhere.url}/chat/completions"})
-        assert Reranker(llm(server)).rerank("q", passages(2)).reason == "bad_request"
+        assert Reranker(through(route, server)).rerank("q", passages(2)).status == "fallback"
+        assert server.calls
         assert (elsewhere.calls, elsewhere.gets) == ([], [])
 
 
