@@ -8,7 +8,7 @@ from collections import Counter
 import aiohttp
 from loopback import model, percentile, serving, shuffled_request
 
-REQUESTS, CLIENTS, DEADLINE = 4000, 200, 4
+REQUESTS, CLIENTS, DEADLINE = 4000, 200, 6
 
 
 async def load(url):
@@ -38,6 +38,6 @@ async def load(url):
 
 if __name__ == "__main__":
     flags = ["--model", "m", "--max-concurrency", CLIENTS, "--deadline", DEADLINE]
-    with model(0.2, fault_rate=0.3) as root, serving(*flags, "--base-url", f"{root}/v1") as process:
+    with model(1.0, fault_rate=0.3) as root, serving(*flags, "--base-url", f"{root}/v1") as process:
         passed = asyncio.run(load(f"{process.url}/v2/rerank"))
     sys.exit(not passed)

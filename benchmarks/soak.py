@@ -1,5 +1,6 @@
 """5,000 requests, 200 at once, on one reranker, with 30% of calls faulty."""
 
+import argparse
 import asyncio
 import logging
 import sys
@@ -11,7 +12,7 @@ from loopback import model, percentile, shuffled_request
 
 from listwise import LLM, Reranker
 
-REQUESTS, AT_ONCE, CANDIDATES, DEADLINE = 5000, 200, 30, 4.0
+REQUESTS, AT_ONCE, CANDIDATES, DEADLINE = 5000, 200, 30, 6.0
 
 
 async def soak(reranker):
@@ -49,8 +50,10 @@ async def soak(reranker):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--latency", type=float, default=1.0, help="the model's, in seconds")
     logging.getLogger("listwise").setLevel(logging.ERROR)
-    with model(latency=0.2, fault_rate=0.3) as root:
+    with model(parser.parse_args().latency, fault_rate=0.3) as root:
         llm = LLM("m", base_url=f"{root}/v1", max_concurrency=AT_ONCE)
         with Reranker(llm, deadline=DEADLINE) as reranker:
             reranker.warm_up()

@@ -71,7 +71,11 @@ class Conversation:
             sleep=_skip_wait if self._tape else asyncio.sleep,
             reraise=True,
         )
-        return await retrying(self._attempt, request)
+        try:
+            return await retrying(self._attempt, request)
+        finally:
+            # It refers to itself, and would keep the whole request alive until a full collection.
+            retrying.iter_state.reset()
 
     def _may_retry(self, error: BaseException) -> bool:
         if not isinstance(error, CallFailed):

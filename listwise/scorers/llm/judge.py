@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from listwise.budget import Spend
 from listwise.errors import UsageError
 from listwise.result import Call, Revisions
-from listwise.runtime import Background
+from listwise.runtime import SHARED_LOOP, Background, run_on
 from listwise.scorers.base import Interrupted, Judge, StartOver
 from listwise.scorers.job import Job, Place
 from listwise.scorers.llm.attempt import Attempt, CallFailed, ChatRequest, Fault, Reply
@@ -53,7 +53,9 @@ class LLMJudge(Judge):
         packing = Packing(
             self.job, self.prompt, self._tokenizer, room or self._room(), self.settings.keep
         )
-        await packing.pack()
+        # Tokenisers let go of the interpreter's lock at every passage. On the caller's loop, each
+        # would then wait for the busy shared loop to hand it back, and deadlines would wait too.
+        await run_on(SHARED_LOOP, packing.pack())
         self.packing = packing
         self.max_window = (
             self.job.window if packing.window == len(self.job.passages) else packing.window

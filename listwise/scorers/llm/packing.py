@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
-from functools import cache
 
 from listwise.errors import UsageError
 from listwise.result import Cut
@@ -61,7 +60,7 @@ class Packing:
         whole_query = for_prompt(self._cutter.narrow(job.query, limit, "head_tail")[0])
         self._query = self._cutter.shorten(whole_query, limit, "head_tail")
         self._reask_tokens = self._count(prompt.render_reask("")) + _FAULT_TOKENS
-        self._frame = cache(self._measure_frame)
+        self._frames: dict[int, tuple[int, int]] = {}
 
         self.query_truncated = self._query != whole_query
         self.cuts: dict[str, Cut] = {}
@@ -118,10 +117,13 @@ class Packing:
             math.ceil((our_count + self._reask_tokens) * self.room.margin) + _CHAT_TEMPLATE_TOKENS
         )
 
-    def _measure_frame(self, size: int) -> tuple[int, int]:
+    def _frame(self, size: int) -> tuple[int, int]:
         """The tokens and characters of a prompt, apart from its passages."""
-        messages = self._prompt.render(self._query, [""] * size)
-        return sum(map(self._count, messages)) + _JOIN_TOKENS * size, sum(map(len, messages))
+        if size not in self._frames:
+            messages = self._prompt.render(self._query, [""] * size)
+            tokens = sum(map(self._count, messages)) + _JOIN_TOKENS * size
+            self._frames[size] = tokens, sum(map(len, messages))
+        return self._frames[size]
 
     def _measure_inflation(self) -> float:
         """How much more room a passage takes in a template that repeats or escapes it."""
