@@ -1,42 +1,20 @@
 """Rerank a retriever's candidates with an LLM or a local cross-encoder."""
 
-from listwise.budget import Budget
-from listwise.errors import ListwiseError, ReplayMiss, RerankFailed, ScorerFailure, UsageError
-from listwise.request import Candidate, Identity, Query, Request
-from listwise.reranker import Reranker
-from listwise.result import Item, Result
-from listwise.schedules import Consensus, Dealt, Schedule, Sliding
-from listwise.scorers.base import Scorer
-from listwise.scorers.cross_encoder import CrossEncoder
-from listwise.scorers.llm import LLM, Retries
-from listwise.settings import Settings
-from listwise.shortlist import Shortlist
-from listwise.verdict import Passage, Verdict
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "LLM",
-    "Budget",
-    "Candidate",
-    "Consensus",
-    "CrossEncoder",
-    "Dealt",
-    "Identity",
-    "Item",
-    "ListwiseError",
-    "Passage",
-    "Query",
-    "ReplayMiss",
-    "Request",
-    "RerankFailed",
-    "Reranker",
-    "Result",
-    "Retries",
-    "Schedule",
-    "Scorer",
-    "ScorerFailure",
-    "Settings",
-    "Shortlist",
-    "Sliding",
-    "UsageError",
-    "Verdict",
-]
+if TYPE_CHECKING:
+    from listwise.api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads the public names at first use, since building their models takes a moment."""
+        if (name[:1].isupper() or name == "__all__") and hasattr(api := _api(), name):
+            return getattr(api, name)
+        raise AttributeError(f"module 'listwise' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return _api().__all__
+
+    def _api() -> object:
+        return importlib.import_module("listwise.api")
