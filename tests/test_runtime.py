@@ -80,6 +80,8 @@ def test_closing_or_dropping_releases_connections(server):
 def test_ctrl_c_stops_the_call_while_the_program_goes_on(server):
     server.default = silence
     program = (
+        # A job in a shell's background inherits an ignored SIGINT.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "from listwise import LLM, Reranker\n"
         f"try: Reranker(LLM('m', base_url='{server.url}')).rerank('q', ['a', 'b'])\n"
         "except KeyboardInterrupt: input()"
