@@ -1,5 +1,6 @@
 """Picks the part of a huge text that is worth cleaning and tokenising, in milliseconds."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal
@@ -53,5 +54,5 @@ def _best_first(blocks: list[str], terms: Collection[str]) -> list[int]:
 def by_rarest_matches(matches: list[list[str]]) -> list[int]:
     """Positions, best first. A term counts for more the fewer of them it is found in."""
     spread = Counter(term for match in matches for term in match)
-    weights = [sum(1 / spread[term] for term in match) for match in matches]
+    weights = [math.fsum(1 / spread[term] for term in match) for match in matches]
     return sorted(range(len(matches)), key=lambda position: -weights[position])
