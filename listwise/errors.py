@@ -113,6 +113,12 @@ class RerankFailed(ScorerFailure):
         self.result = result
 
 
+def check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (type(count) is not int or count < 1):
+            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
+
+
 @contextmanager
 def checking(what: str) -> Iterator[None]:
     """Turn pydantic's complaints about `what` into a one-line `UsageError`."""

@@ -10,6 +10,7 @@ from listwise.request import MAX_TEXT_CHARS, Candidate, Query
 from listwise.verdict import Passage
 
 DEFAULT_FIELDS = ("title", "text")
+ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
 
 _METADATA = "metadata."
 _CANDIDATE_FIELDS = (

@@ -57,6 +57,10 @@ class Pipeline:
     def scorers(self) -> list[Scorer]:
         return [self.shortlist.scorer, self.scorer] if self.shortlist else [self.scorer]
 
+    def capacity(self) -> int:
+        """How many requests can run at once before they only wait for each other."""
+        return min(scorer.capacity() for scorer in self.scorers)
+
     def revisions(self, of_scorer: Revisions, query: Query) -> Revisions:
         schedule = repr(self.schedule) if self.scorer.max_window else None
         return of_scorer.model_copy(update={"schedule": schedule, "query": query.revision})

@@ -8,7 +8,7 @@ from typing import Self, get_args
 from listwise import telemetry
 from listwise.batch import map_in_order
 from listwise.budget import Budget
-from listwise.errors import RerankFailed, UsageError
+from listwise.errors import RerankFailed, UsageError, check_counts
 from listwise.fields import DEFAULT_FIELDS, View
 from listwise.pipeline import OnFailure, Pipeline, Run
 from listwise.planning import Plan
@@ -75,7 +75,7 @@ class Reranker:
         first_scorer = shortlist.scorer if shortlist else scorer
         for each in (scorer, first_scorer):
             _check_scorer(each)
-        _check_counts(depth=depth, top_n=top_n)
+        check_counts(depth=depth, top_n=top_n)
         if not isinstance(deadline, int | float) or not deadline > 0:
             raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
         if on_failure not in get_args(OnFailure):
@@ -162,9 +162,9 @@ class Reranker:
         By default, as many run at once as the scorers can work on. A source that is waiting for
         its next request can yield None, to let finished results out meanwhile.
         """
-        _check_counts(concurrency=concurrency)
+        check_counts(concurrency=concurrency)
         self.warm_up()
-        turns = concurrency or min(scorer.capacity() for scorer in self.pipeline.scorers)
+        turns = concurrency or self.pipeline.capacity()
         return map_in_order(self.arerank_patiently, requests, turns)
 
     def plan(self, request: RequestLike) -> Plan:
@@ -215,12 +215,6 @@ def _checked(request: RequestLike) -> tuple[Request, float]:
     """The request, and how long checking it took. That counts against its deadline."""
     started = time.monotonic()
     return as_request(request), time.monotonic() - started
-
-
-def _check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (type(count) is not int or count < 1):
-            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
 
 
 def _check_scorer(scorer: object) -> None:

@@ -11,7 +11,7 @@ from listwise.errors import ScorerFailure, UsageError
 from listwise.result import Revisions, Usage
 from listwise.runtime import stop
 from listwise.schedules.base import Order, Schedule
-from listwise.scorers.base import Interrupted, Judge, Scorer, StartOver
+from listwise.scorers.base import Interrupted, Judge, Scorer, StartOver, deadline_passed
 from listwise.scorers.job import Job, Place
 from listwise.telemetry import span
 from listwise.verdict import Passage, Scale, Verdict
@@ -66,7 +66,7 @@ class Stage:
             async with asyncio.timeout(self.job.deadline.left):
                 return await work
         except TimeoutError:
-            raise self._timeout() from None
+            raise deadline_passed() from None
 
     async def _walk(self, judge: Judge) -> None:
         self._judge, self.seen, self.scores, self.failure = judge, set(), {}, None
@@ -121,8 +121,8 @@ class Stage:
         if out_of_time:
             self.job.mark_timed_out()
             if not self.survives_failures:
-                raise self._timeout()
-            self.failure = self.failure or self._timeout()
+                raise deadline_passed()
+            self.failure = self.failure or deadline_passed()
         verdicts = [None if e else task.result() for task, e in zip(tasks, errors, strict=True)]
         return verdicts, out_of_time
 
@@ -139,10 +139,6 @@ class Stage:
             self.scale = verdict.scale
             order.sort(key=lambda each: (-scores[each], positions[each]))
         return [positions[each] for each in order]
-
-    @staticmethod
-    def _timeout() -> ScorerFailure:
-        return ScorerFailure("timeout", "the deadline passed")
 
 
 async def _judge_window(judge: Judge, window: Sequence[Passage], place: Place) -> Verdict:

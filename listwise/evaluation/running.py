@@ -49,7 +49,7 @@ def run_passes(
         async with AsyncExitStack() as held:
             for resource in sorted({resource_of(s) for s in scorers if not s.replaying}):
                 await held.enter_async_context(turns[resource])
-            return await _run(each, concurrency or min(s.capacity() for s in scorers), tell)
+            return await _run(each, concurrency or each.reranker.pipeline.capacity(), tell)
 
     outcomes = run_blocking(_all(map(in_turn, passes)))
     return {each.name: found for each, found in zip(passes, outcomes, strict=True)}

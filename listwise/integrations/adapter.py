@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from listwise.errors import UsageError, checking
-from listwise.fields import access_field_like
+from listwise.errors import UsageError, check_counts, checking
+from listwise.fields import ACCESS_FIELDS, access_field_like
 from listwise.policies.filters import Filters
 from listwise.request import MAX_NAME_CHARS, Identity, IdentityLike
 from listwise.reranker import Reranker
@@ -23,8 +23,7 @@ from listwise.result import Item, Result
 
 ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
 
-_ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
-_MAPPABLE_FIELDS = (*_ACCESS_FIELDS, "title", "heading_path", "source_id", "source_revision")
+_MAPPABLE_FIELDS = (*ACCESS_FIELDS, "title", "heading_path", "source_id", "source_revision")
 _WITHHELD_STATUSES = ("draft", "unpublished", "deleted")
 _USUAL_STATUSES = Filters().statuses
 
@@ -94,8 +93,7 @@ class Adapter:
     ) -> None:
         if not isinstance(reranker, Reranker | None):
             raise UsageError(f"Expected Reranker(...), not {type(reranker).__name__}.")
-        if top_n is not None and (type(top_n) is not int or top_n < 1):
-            raise UsageError(f"top_n must be a whole number of at least 1, not {top_n!r}.")
+        check_counts(top_n=top_n)
         for name, key in (metadata_keys or {}).items():
             if name not in _MAPPABLE_FIELDS or not isinstance(key, str | None):
                 raise UsageError(
@@ -140,7 +138,7 @@ class Adapter:
 
     def _candidate(self, candidate_id: str, document: Retrieved) -> dict[str, Any]:
         metadata = {str(key): value for key, value in document.metadata.items()}
-        keys = {name: name for name in _ACCESS_FIELDS} | dict(self.metadata_keys)
+        keys = {name: name for name in ACCESS_FIELDS} | dict(self.metadata_keys)
         fields = {
             name: _as_field(name, metadata[key])
             for name, key in keys.items()

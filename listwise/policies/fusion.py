@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from listwise.errors import UsageError
+from listwise.fields import ACCESS_FIELDS
 from listwise.request import Candidate, CandidateLike, ChannelHit, as_candidates
 
 RANK_OFFSET = 60
-_ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
 
 
 def reciprocal_ranks(orders: Iterable[Iterable[str]], k: int = RANK_OFFSET) -> dict[str, float]:
@@ -31,7 +31,7 @@ def fuse(channels: Mapping[str, Iterable[CandidateLike]], k: int = RANK_OFFSET) 
     for channel, candidates in lists.items():
         for rank, candidate in enumerate(candidates, 1):
             known = first.setdefault(candidate.id, candidate)
-            for field in _ACCESS_FIELDS:
+            for field in ACCESS_FIELDS:
                 # Taking either copy could lose a restriction.
                 if getattr(known, field) != getattr(candidate, field):
                     raise UsageError(

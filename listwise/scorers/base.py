@@ -53,6 +53,10 @@ class Scorer(ABC):
         return Judge(self, job)
 
 
+def deadline_passed() -> ScorerFailure:
+    return ScorerFailure("timeout", "the deadline passed")
+
+
 class Interrupted(Exception):
     """A window got no answer because its request was over, through no fault of its own."""
 

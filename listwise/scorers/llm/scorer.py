@@ -10,7 +10,7 @@ from typing import Any, Self
 from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.result import Revisions
 from listwise.runtime import SHARED_LOOP, PerProcess, run_blocking, run_on
-from listwise.scorers.base import Scorer, StartOver
+from listwise.scorers.base import Scorer, StartOver, deadline_passed
 from listwise.scorers.job import Job, Place
 from listwise.scorers.llm.endpoint import PROBE_SECONDS, Endpoint
 from listwise.scorers.llm.facts import Facts, Price
@@ -154,7 +154,7 @@ class LLM(Scorer):
         if self.recording and self.replaying:
             noted = self.recording.request(self._request_key(job))
             if noted.timed_out:
-                raise ScorerFailure("timeout", "the deadline passed")
+                raise deadline_passed()
             return await self._judge(job, noted.facts or await self.facts(), noted.turns)
 
         noted = RequestFixture(timed_out=True)
