@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from listwise.budget import Spend
-from listwise.errors import UsageError
+from listwise.errors import ScorerFailure, UsageError
 from listwise.result import Call, Revisions
 from listwise.runtime import SHARED_LOOP, Background, run_on
 from listwise.scorers.base import Interrupted, Judge, StartOver
@@ -183,6 +183,10 @@ class LLMJudge(Judge):
             return verdict
         except (asyncio.CancelledError, Interrupted):
             ending = "cancelled"
+            raise
+        except ScorerFailure:
+            if tape and tape.ending == "cancelled":  # the failure came too late to count
+                raise Interrupted from None
             raise
         finally:
             # Settled before waiting for any clean-up, so that the deadline cannot cut it short.

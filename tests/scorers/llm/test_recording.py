@@ -161,3 +161,13 @@ def test_a_deadline_that_passes_while_packing_replays_and_does_not_stick(server,
     long = passages(100, words=20_000)
     assert record_and_replay(server, tmp_path, long, deadline=0.002).reason == "timeout"
     assert record_and_replay(server, tmp_path, long).status == "reranked"
+
+
+def test_a_window_cancelled_just_after_its_last_fault_replays_as_cancelled(server, tmp_path):
+    server.default = error(401)
+    Reranker(llm(server, record=tmp_path)).rerank("q", passages(2))
+    [path] = tmp_path.glob("failed-*")
+    # As stored when the request ends between the fault and the news of it.
+    path.write_text(path.read_text().replace('"ending": "failed"', '"ending": "cancelled"'))
+    result = Reranker(LLM("stand-in", replay=tmp_path)).rerank("q", passages(2))
+    assert (result.reason, [call.outcome for call in result.calls]) == ("timeout", ["auth"])
