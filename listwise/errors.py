@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from pydantic import ValidationError
 
+from listwise.values import plain_int
+
 if TYPE_CHECKING:
     from listwise.result import Result
 
@@ -40,11 +42,17 @@ CallCause = Literal[
     "circuit_open",
     "over_budget",
     "scorer_error",
+    "model_unavailable",
 ]
 Cause = Literal[ReplyCause, CallCause]
 
 REPLY_CAUSES: tuple[Cause, ...] = get_args(ReplyCause)
 CAUSES: tuple[Cause, ...] = get_args(Cause)
+# These say that the model was not reached or did not answer, and nothing about how well it ranks.
+OUTAGE_CAUSES: tuple[Cause, ...] = (
+    "timeout", "rate_limited", "server_error", "connection", "auth", "model_changed",
+    "circuit_open", "model_unavailable",
+)  # fmt: skip
 
 _SIMPLER_TASK = "Use a smaller window, a stronger model or a server that enforces schemas."
 REMEDIES: dict[Cause, str] = {
@@ -70,6 +78,7 @@ REMEDIES: dict[Cause, str] = {
     "circuit_open": "The endpoint has been failing; calls resume by themselves when it recovers.",
     "over_budget": "Raise the cap, lower depth, or set reduce_depth on the budget.",
     "scorer_error": "Fix the scorer; on_failure='raise' shows its traceback.",
+    "model_unavailable": "Name the model, as in CrossEncoder(NAME), so that warm_up() loads it.",
 }
 
 
@@ -113,10 +122,14 @@ class RerankFailed(ScorerFailure):
         self.result = result
 
 
-def check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (type(count) is not int or count < 1):
-            raise UsageError(f"{name} must be a whole number of at least 1, not {count!r}.")
+def as_count(name: str, count: object, least: int = 1) -> int:
+    if type(count := plain_int(count)) is not int or count < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    return count
+
+
+def as_optional_count(name: str, count: object) -> int | None:
+    return None if count is None else as_count(name, count)
 
 
 @contextmanager

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
-from functools import lru_cache
 
+from listwise.access import access_field_like
 from listwise.errors import UsageError
 from listwise.request import MAX_TEXT_CHARS, Candidate, Query
 from listwise.verdict import Passage
 
 DEFAULT_FIELDS = ("title", "text")
-ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
 
 _METADATA = "metadata."
 _CANDIDATE_FIELDS = (
@@ -25,26 +23,6 @@ _CANDIDATE_FIELDS = (
     "valid_until",
 )
 _QUERY_FIELDS = {"query.original": "text", "query.language": "language", "query.as_of": "as_of"}
-_ACCESS_SPELLINGS = {
-    "tenant": "tenant",
-    "tenantid": "tenant",
-    "allowedgroups": "allowed_groups",
-    "accessgroups": "allowed_groups",
-    "groups": "allowed_groups",
-    "validfrom": "valid_from",
-    "validuntil": "valid_until",
-}
-
-
-@lru_cache(maxsize=1024)
-def access_field_like(key: str) -> str | None:
-    """The access field that `key` is a spelling or a misspelling of, if any."""
-    letters = re.sub("[^a-z]", "", key[:40].lower())
-    if letters == "validto":  # too near "valid" and "validator" to be matched loosely
-        return "valid_until"
-    matches = get_close_matches(letters, _ACCESS_SPELLINGS, n=1, cutoff=0.82)
-    # "group" is too ordinary a word to be taken for a slip.
-    return _ACCESS_SPELLINGS[matches[0]] if matches and letters != "group" else None
 
 
 def check_field(name: str) -> str:
@@ -76,6 +54,11 @@ class View:
             raise UsageError("fields must be a list that names a candidate's field, such as text.")
         # Short fields go first, so that they read as the text's heading.
         self._of_candidate = sorted(map(check_field, of_candidate), key="text".__eq__)
+
+    @property
+    def shown(self) -> list[str]:
+        """The names in the order that a model reads them."""
+        return [*self._of_query, *self._of_candidate]
 
     def query(self, query: Query) -> str:
         lines = [query.rewritten or query.text]

@@ -45,6 +45,12 @@ class Layers:
             and all(scores[above] >= scores[below] for above, below in pairwise(head))
         )
 
+    @property
+    def within_depth(self) -> frozenset[str]:
+        """What the model was to rank; or the shortlist, if it failed before the model's turn."""
+        stage = self.shortlist if self.shortlist and not self.shortlist.order else self.model
+        return frozenset(passage.id for passage in stage.job.passages[: stage.depth])
+
     def items(self, limit: int | None) -> list[Item]:
         return [self._item(each, rank) for rank, each in enumerate(self._order[:limit], 1)]
 
@@ -86,7 +92,7 @@ class Layers:
                 score=self.shortlist.scores.get(item_id),
                 cut=self.shortlist.job.cuts.get(item_id),
             )
-        cut = self.model.job.cuts.get(item_id)
+        cut = self.model.job.cuts.get(item_id) if model_rank else None
         return Item(
             id=item_id,
             index=position,

@@ -7,6 +7,7 @@ check input -> hard filters -> depth -> shortlist -> model -> fallback? -> polic
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -20,7 +21,7 @@ from listwise.policies.base import DEFAULT_TOP_N, Context, Policy
 from listwise.policies.chain import Chain
 from listwise.policies.evidence import EvidenceBudget
 from listwise.policies.filters import Filters
-from listwise.request import Query, Request
+from listwise.request import Request
 from listwise.result import Budgets, Result, Revisions, ShortlistTrace
 from listwise.runtime import cooperatively
 from listwise.schedules import Schedule, Sliding
@@ -61,9 +62,12 @@ class Pipeline:
         """How many requests can run at once before they only wait for each other."""
         return min(scorer.capacity() for scorer in self.scorers)
 
-    def revisions(self, of_scorer: Revisions, query: Query) -> Revisions:
+    def revisions(self, of_scorer: Revisions, query_revision: str | None = None) -> Revisions:
         schedule = repr(self.schedule) if self.scorer.max_window else None
-        return of_scorer.model_copy(update={"schedule": schedule, "query": query.revision})
+        settings = of_scorer.settings | {"fields": self.view.shown, "schedule": schedule}
+        return of_scorer.model_copy(
+            update={"schedule": schedule, "query": query_revision, "settings": settings}
+        )
 
 
 class Run:
@@ -86,18 +90,24 @@ class Run:
         replaying = any(scorer.replaying for scorer in pipeline.scorers)
         self._deadline = Deadline(NO_LIMIT if replaying else min(seconds, NO_LIMIT), self._started)
 
-    async def execute(self) -> tuple[Result, ScorerFailure | None]:
+    async def execute(self, *, patient: bool = False) -> tuple[Result, ScorerFailure | None]:
+        """If `patient`, the clock stops while a model that this request needs is loading."""
         pipeline, passages = self._pipeline, await self._passages()
+        query, defaults = self._request.query, pipeline.scorer.defaults()
+        # From the same passages for both stages, so that they choose alike.
+        scorers = [each.for_request(query, passages, defaults) for each in pipeline.scorers]
+        if patient:
+            await self._wait_off_the_clock(scorers)
         picking = None
         if pipeline.shortlist:
-            picking = Stage(pipeline.shortlist.scorer, Sliding(), self._job(passages, Sliding()))
+            picking = Stage(scorers[0], Sliding(), self._job(passages, Sliding()))
             if pipeline.shortlist.scorer.max_window is None:
                 picking.job.budget = Budget()  # a local model spends nothing
             await picking.run()
             by_id = {passage.id: passage for passage in passages}
             passages = [by_id[each] for each in picking.order[: pipeline.shortlist.size]]
         model = Stage(
-            pipeline.scorer,
+            scorers[-1],
             pipeline.schedule,
             self._job(passages, pipeline.schedule),
             survives_failures=pipeline.on_failure == "partial",
@@ -123,6 +133,14 @@ class Run:
         request = judge.preview([passages[position] for position in first])
         return replace(planning.plan(pipeline.schedule, judge, depth), first_request=request)
 
+    async def _wait_off_the_clock(self, scorers: Sequence[Scorer]) -> None:
+        paused = time.monotonic()
+        for scorer in scorers:
+            with suppress(ScorerFailure):  # its stage meets the same failure, and reports it
+                await scorer.ready()
+        self._started += time.monotonic() - paused
+        self._deadline = replace(self._deadline, started=self._started)
+
     async def _passages(self) -> list[Passage]:
         within_depth = self._eligible[: self._pipeline.depth]
         return [
@@ -137,13 +155,19 @@ class Run:
         pipeline, request, failure = self._pipeline, self._request, model.failure
         fuse = bool(pipeline.shortlist and pipeline.shortlist.fuse)
         layers = Layers(request.candidates, self._eligible, picking, model, fuse)
-        revisions = pipeline.revisions(model.revisions(), request.query)
+        revisions = pipeline.revisions(model.revisions(), request.query.revision)
 
         nothing = layers.status == "fallback" and pipeline.on_failure == "empty"
         chain = Chain([] if nothing else layers.items(self._items_needed), layers.has_model_scores)
-        top_n = self._top_n or DEFAULT_TOP_N
         context = Context(
-            request.query, self._as_of, top_n, layers.status, revisions, pipeline.view
+            query=request.query,
+            as_of=self._as_of,
+            top_n=self._top_n or DEFAULT_TOP_N,
+            status=layers.status,
+            revisions=revisions,
+            view=pipeline.view,
+            within_depth=layers.within_depth,
+            model_varies=bool(pipeline.scorer.other_models()),
         )
         for policy in pipeline.policies:
             chain.apply(policy, context)

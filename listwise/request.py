@@ -13,10 +13,13 @@ from pydantic import (
     Field,
     PositiveInt,
     field_validator,
+    model_validator,
 )
 
+from listwise.access import ACCESS_FIELDS
 from listwise.errors import UsageError, checking
-from listwise.values import Value, digest
+from listwise.retrieved import as_fields, is_missing, rows_of
+from listwise.values import Count, Seconds, Value, digest
 
 MAX_CANDIDATES = 100_000
 MAX_TEXT_CHARS = 2_000_000
@@ -24,6 +27,8 @@ MAX_NAME_CHARS = 2_048
 
 
 def _as_name(value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        value = int(value)  # one empty cell turns a whole column of pandas' into floats
     is_key = isinstance(value, Integral | UUID) and not isinstance(value, bool)
     return str(value) if is_key else value
 
@@ -56,8 +61,6 @@ Name = Annotated[
     str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name, str | int)
 ]
 Text = Annotated[str, AfterValidator(_within_limit)]
-Count = Annotated[int, Field(gt=0, strict=True)]
-Seconds = Annotated[float, Field(gt=0, strict=True)]
 
 
 class ChannelHit(Value):
@@ -90,6 +93,19 @@ class Candidate(Value):
     valid_until: Moment | None = Field(None, description="The first instant it is invalid.")
 
     metadata: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _missing_is_unset(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        present = {key: value for key, value in given.items() if not is_missing(value)}
+        return {"text": ""} | present if "text" in given else present
+
+    @property
+    def text_and_access(self) -> tuple[object, ...]:
+        """Two candidates with one ID are copies if this is equal, as after a hybrid search."""
+        return self.text, *(getattr(self, name) for name in ACCESS_FIELDS)
 
 
 class Query(Value):
@@ -153,34 +169,32 @@ def as_request(request: RequestLike) -> Request:
 
 def as_candidates(given: Iterable[CandidateLike]) -> list[Candidate]:
     """Check candidates. Messages name positions, since some may be hidden from the asker."""
-    if isinstance(given, str | bytes | Mapping | set | frozenset) or not isinstance(
-        given, Iterable
-    ):
-        raise UsageError("Pass candidates as a list, in first-stage order.")
     candidates: list[Candidate] = []
     positions: dict[str, int] = {}
-    for position, each in enumerate(given):
+    for position, each in enumerate(rows_of(given)):
         if position == MAX_CANDIDATES:
             raise UsageError(f"A request takes at most {MAX_CANDIDATES:,} candidates.")
-        candidate = each if isinstance(each, Candidate) else _as_candidate(each, position)
+        candidate = each if isinstance(each, Candidate) else as_candidate(each, position)
         first = positions.setdefault(candidate.id, position)
-        if first != position:
+        if first < position and candidate.text_and_access != candidates[first].text_and_access:
             raise UsageError(
-                f"Candidates {first} and {position} are duplicates by ID; give each its own."
+                f"Candidates {first} and {position} are duplicates by ID, but differ in their text "
+                "or their access fields. Give each its own ID."
             )
         candidates.append(candidate)
     return candidates
 
 
-def _as_candidate(given: object, position: int) -> Candidate:
+def as_candidate(given: object, position: int) -> Candidate:
     if isinstance(given, str):
         given = {"text": given}
     if not isinstance(given, Mapping):
         raise UsageError(f"Candidate {position} must be a string, a dict or a Candidate.")
-    if unknown := given.keys() - Candidate.model_fields.keys():
-        raise UsageError(
-            f"Candidate {position} has the unknown field {min(map(str, unknown))!r}. Put your own "
-            f"fields under 'metadata', or use one of: {', '.join(Candidate.model_fields)}."
-        )
+    fields = as_fields(given, _FIELD_NAMES, position)
+    if is_missing(fields.get("id")):
+        fields["id"] = position
     with checking(f"Candidate {position}"):
-        return Candidate.model_validate({"id": position, **given})
+        return Candidate.model_validate(fields)
+
+
+_FIELD_NAMES = frozenset(Candidate.model_fields)

@@ -3,18 +3,20 @@
 import asyncio
 import time
 from collections.abc import Generator, Iterable, Sequence
+from numbers import Real
 from typing import Self, get_args
 
 from listwise import telemetry
 from listwise.batch import map_in_order
 from listwise.budget import Budget
-from listwise.errors import RerankFailed, UsageError, check_counts
+from listwise.errors import RerankFailed, UsageError, as_optional_count
 from listwise.fields import DEFAULT_FIELDS, View
 from listwise.pipeline import OnFailure, Pipeline, Run
 from listwise.planning import Plan
 from listwise.policies.base import Policy
 from listwise.policies.evidence import EvidenceBudget
 from listwise.policies.filters import Filters
+from listwise.policies.threshold import Threshold
 from listwise.request import (
     CandidateLike,
     IdentityLike,
@@ -75,17 +77,17 @@ class Reranker:
         first_scorer = shortlist.scorer if shortlist else scorer
         for each in (scorer, first_scorer):
             _check_scorer(each)
-        check_counts(depth=depth, top_n=top_n)
-        if not isinstance(deadline, int | float) or not deadline > 0:
+        depth, top_n = as_optional_count("depth", depth), as_optional_count("top_n", top_n)
+        if not isinstance(deadline, Real) or not deadline > 0:
             raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
         if on_failure not in get_args(OnFailure):
             raise UsageError(f"on_failure must be one of {', '.join(get_args(OnFailure))}.")
-        self.pipeline = Pipeline(
+        self.pipeline: Pipeline = Pipeline(
             scorer=scorer,
             schedule=schedule if isinstance(schedule, Schedule) else schedule_named(schedule),
             depth=depth or (DEFAULT_WINDOWED_DEPTH if first_scorer.max_window else None),
             shortlist=shortlist,
-            deadline=deadline,
+            deadline=float(deadline),
             on_failure=on_failure,
             top_n=top_n,
             budget=budget or Budget(),
@@ -111,8 +113,9 @@ class Reranker:
         """Rerank `candidates`, given in first-stage order as strings, dicts or `Candidate`s."""
         arguments = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
         request, seconds_spent = _checked(arguments)
+        is_cold = not self._loaded.value
         self.warm_up()
-        return run_blocking(self._execute(Run(self.pipeline, request, seconds_spent)))
+        return run_blocking(self._execute(Run(self.pipeline, request, seconds_spent), is_cold))
 
     async def arerank(
         self,
@@ -131,20 +134,23 @@ class Reranker:
 
     async def arerank_request(self, request: RequestLike) -> Result:
         """`arerank` for a request that is held as one object."""
+        return await self._arerank(request, patient=not self._loaded.value)
+
+    async def arerank_patiently(self, request: RequestLike) -> Result:
+        """For batches: wait for an open circuit or a model, as failing fast wastes the input."""
+        if seconds := max(scorer.seconds_unavailable() for scorer in self.pipeline.scorers):
+            await asyncio.sleep(seconds)
+        return await self._arerank(request, patient=True)
+
+    async def _arerank(self, request: RequestLike, *, patient: bool) -> Result:
         checked, seconds_spent = _checked(request)
         if not self._loaded.value:
             await asyncio.to_thread(self.warm_up)
-        return await self._execute(Run(self.pipeline, checked, seconds_spent))
+        return await self._execute(Run(self.pipeline, checked, seconds_spent), patient)
 
-    async def arerank_patiently(self, request: RequestLike) -> Result:
-        """For batches: wait while a circuit is open, as failing fast would waste the input."""
-        if seconds := max(scorer.seconds_unavailable() for scorer in self.pipeline.scorers):
-            await asyncio.sleep(seconds)
-        return await self.arerank_request(request)
-
-    async def _execute(self, run: Run) -> Result:
+    async def _execute(self, run: Run, patient: bool) -> Result:
         with telemetry.span("listwise.rerank") as describe:
-            result, failure = await run.execute()
+            result, failure = await run.execute(patient=patient)
             describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
             describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
         self._tally.get(telemetry.Tally).add(result)
@@ -162,7 +168,7 @@ class Reranker:
         By default, as many run at once as the scorers can work on. A source that is waiting for
         its next request can yield None, to let finished results out meanwhile.
         """
-        check_counts(concurrency=concurrency)
+        concurrency = as_optional_count("concurrency", concurrency)
         self.warm_up()
         turns = concurrency or self.pipeline.capacity()
         return map_in_order(self.arerank_patiently, requests, turns)
@@ -198,8 +204,11 @@ class Reranker:
     def _load(self) -> bool:
         for scorer in self.pipeline.scorers:
             scorer.load()
+        scorer = self.pipeline.scorer
         for policy in self.pipeline.policies:
-            policy.check(self.pipeline.scorer.revisions())
+            # One for a model that is not loaded yet is checked when that model first answers.
+            if not (isinstance(policy, Threshold) and policy.scale.model in scorer.other_models()):
+                policy.check(self.pipeline.revisions(scorer.revisions()))
         if self.pipeline.evidence:
             self.pipeline.evidence.load()
         telemetry.tracer()

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from listwise.errors import Cause, UsageError
 from listwise.request import Candidate, ChannelHit
@@ -115,6 +115,7 @@ class Revisions(Value):
     context_source: Literal["user", "server", "table", "assumed", "repacked", "model"] | None = None
     adaptations: tuple[str, ...] = Field((), description="Parameters the endpoint rejected.")
     schedule: str | None = None
+    settings: dict[str, JsonValue] = Field({}, description="The other settings that shape scores.")
     query: str | None = Field(None, description="The caller's own revision of the query.")
 
 
@@ -165,7 +166,7 @@ class Evidence(Value):
 class Result(Value):
     """A ranking, and the truth about how it was made."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     query_id: str
     trace_id: str
     status: Status

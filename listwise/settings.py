@@ -21,7 +21,6 @@ from listwise.policies import (
     SourceCap,
     Threshold,
 )
-from listwise.request import Count, Seconds
 from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
@@ -30,7 +29,7 @@ from listwise.scorers.llm import LLM, Retries
 from listwise.scorers.llm.prompts import built_in_prompts
 from listwise.scorers.narrowing import Keep
 from listwise.shortlist import Shortlist
-from listwise.values import Value
+from listwise.values import Count, Seconds, Value
 
 BuiltInPolicy = Annotated[
     MMR | SourceCap | FacetCoverage | Freshness | Authority | Threshold, Field(discriminator="kind")
@@ -198,7 +197,8 @@ _AS_THEY_ARE = (
 
 def _describe(scorer: Scorer) -> dict[str, Any]:
     if type(scorer) is CrossEncoder:
-        return {"cross_encoder": dict(scorer.settings)}
+        unnamed = {"model": None} if scorer.chooses_model else {}
+        return {"cross_encoder": dict(scorer.settings) | unnamed}
     if type(scorer) is not LLM:
         raise UsageError(f"A {type(scorer).__name__} is code, and cannot be stored as settings.")
     target, price, recording = scorer.target, scorer.settings.price, scorer.recording

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from listwise.errors import UsageError
+from listwise.errors import as_count
 from listwise.scorers.base import Scorer
 from listwise.scorers.cross_encoder import CrossEncoder
 
@@ -16,5 +16,4 @@ class Shortlist:
     fuse: bool = False
 
     def __post_init__(self) -> None:
-        if type(self.size) is not int or self.size < 1:
-            raise UsageError(f"shortlist must be a whole number of at least 1, not {self.size!r}.")
+        object.__setattr__(self, "size", as_count("shortlist", self.size))

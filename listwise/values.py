@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from numbers import Integral
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Value(BaseModel):
@@ -12,6 +14,15 @@ class Value(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, allow_inf_nan=False
     )
+
+
+def plain_int(value: Any) -> Any:
+    """A numpy integer as Python's. Anything else, a bool too, is left for the check to refuse."""
+    return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+Count = Annotated[int, Field(gt=0, strict=True), BeforeValidator(plain_int)]
+Seconds = Annotated[float, Field(gt=0, strict=True)]
 
 
 def digest(data: object) -> str:

@@ -39,7 +39,9 @@ def is_odd(candidate, identity):
 
 def test_a_file_sets_everything_and_its_paths_are_beside_it(server, tmp_path):
     shutil.copy(PROMPTS / "score/1.toml", tmp_path / "mine.toml")
-    scale = Scale.of(LLM("stand-in", prompt="score@1").revisions())
+    scale = Scale.of(
+        LLM("stand-in", prompt="score@1", keep="head_tail", options={"seed": 7}).revisions()
+    )
     Threshold(min_score=0.25, scale=scale).save(tmp_path / "calibration.json")
     (tmp_path / "listwise.toml").write_text(EVERYTHING)
     from_file = (

@@ -8,6 +8,7 @@ import typer
 from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
 from listwise.errors import RerankFailed, UsageError
+from listwise.files.text import noting_reads
 
 app = typer.Typer(
     help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",
@@ -27,13 +28,23 @@ app.add_typer(prompts.app, name="prompts")
 
 def main() -> None:
     try:
-        app(prog_name="listwise")
+        with noting_reads():
+            app(prog_name="listwise")
     except UsageError as error:
         complain(error)
         sys.exit(BAD_USAGE)
     except RerankFailed as error:
         complain(error)
         sys.exit(FELL_BACK)
-    except BrokenPipeError:  # as under `| head`; Python would complain again when it flushes
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
+        _abandon_output()
         sys.exit(1)
+    except OSError as error:  # such as a full disk behind standard output
+        _abandon_output()
+        complain(error)
+        sys.exit(BAD_USAGE)
+
+
+def _abandon_output() -> None:
+    """Or Python would complain again, when it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from listwise.cli import evaluation_flags as flags
+from listwise.cli.clobbering import check_writable
 from listwise.cli.console import err, out
 from listwise.cli.options import with_settings
+from listwise.errors import UsageError
+from listwise.files.text import files_read
+from listwise.policies import Threshold
 from listwise.settings import Settings
 
 if TYPE_CHECKING:
@@ -47,7 +51,6 @@ def calibrate(
     Exits with 1, and saves nothing, if no threshold reaches the target.
     """
     from listwise import evaluation
-    from listwise.cli.outputs import check_writable
     from listwise.cli.reporting import NOT_MET, progress_bars, show_table
     from listwise.evaluation import Dataset
     from listwise.evaluation.calibration import MIN_KEPT
@@ -63,8 +66,11 @@ def calibrate(
         identity=flags.identity_of(tenant, groups),
         limit=limit,
     )
-    check_writable([output] if output else [], dataset.files, overwrite)
     with settings.build() as reranker, progress_bars() as tell:
+        if output:
+            inputs = files_read()
+            # The calibration that the settings name is set aside, and is there to be replaced.
+            check_writable([output], () if _is_calibration(output) else inputs, overwrite)
         found = evaluation.calibrate(
             dataset,
             reranker,
@@ -88,14 +94,24 @@ def calibrate(
         )
         raise typer.Exit(NOT_MET)
     if output:
+        check_writable([output], (), overwrite)  # another run may have written there meanwhile
         found.threshold.save(output)
         out.print(f"Saved {output}.", soft_wrap=True)
+
+
+def _is_calibration(path: Path) -> bool:
+    try:
+        return path.is_file() and bool(Threshold.load(path))
+    except UsageError:
+        return False
 
 
 def _cautions(found: "Calibration") -> list[str]:
     held = found.held_out
     applies = {
         f"Queries left out for falling back: {found.fallbacks}.": found.fallbacks,
+        f"Queries left out because their language needed the other model: {found.other_model}. "
+        "The threshold will not be applied to such queries.": found.other_model,
         f"On the held-out queries it falls short of the target, {found.target:.1%}.": (
             found.threshold and (held.precision or 0) < found.target
         ),

@@ -90,5 +90,4 @@ def evaluate(
         if dry_run:
             show_estimate(study.estimate())
         else:
-            outputs.check(study, existing.values())
             run_and_report(study, outputs)

@@ -39,5 +39,4 @@ def experiment(
         return
     outputs = Outputs(json, html, runs, overwrite)
     with loaded.study(replay=replay) as study:
-        outputs.check(study, [file, *(v for v in loaded.variants.values() if isinstance(v, Path))])
         run_and_report(study, outputs)

@@ -51,9 +51,11 @@ def with_transcripts(settings: Settings, wanted: bool) -> Iterator[Settings]:
 
 
 def run_and_report(study: Study, outputs: Outputs) -> None:
+    outputs.check(study)
     with progress_bars() as tell:
         report = study.run(tell)
     try:
+        outputs.check(study)  # again, since another run may have written there meanwhile
         outputs.write(report)
     finally:  # a full disk should not lose the figures
         if not outputs.prints_json:

@@ -4,31 +4,26 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from listwise.batch import polled
+from listwise.cli.clobbering import check_not_input
 from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.options import with_settings
+from listwise.cli.resuming import resume_keys
 from listwise.cli.table import before_and_after
 from listwise.errors import UsageError
-from listwise.files.requests import RequestLine, read_requests
+from listwise.files.requests import RequestLine, json_records, read_requests
 from listwise.files.results import ResultFile, result_line
-from listwise.files.text import STANDARD_INPUT
+from listwise.files.text import files_read
 from listwise.reranker import Reranker
 from listwise.result import Result
 from listwise.settings import Settings
-from listwise.values import digest
 
 Placed = Iterator[tuple[str, RequestLine]]
-
-_MAY_CHANGE = {
-    "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",
-    "on_failure", "record", "replay", "prompt",  # the prompt counts by its digest, not its path
-}  # fmt: skip
 
 
 @with_settings
@@ -56,11 +51,13 @@ def rerank(
     requests = read_requests(file)
     with ExitStack() as stack:
         reranker = stack.enter_context(settings.build())
+        if output:
+            check_not_input(output, [file, *files_read()])
         sink = stack.enter_context(closing(ResultFile(output))) if output else None
-        key_of = _resume_keys(settings, reranker)
+        key_of = resume_keys(settings, reranker)
         done = shortfalls = 0
         if sink and sink.holds_work:
-            _refuse_to_clobber(sink.path, file, allowed=resume or overwrite)
+            _refuse_to_clobber(sink.path, allowed=resume or overwrite)
             if resume:
                 done, shortfalls = _skip_finished(sink, requests, key_of)
 
@@ -87,11 +84,20 @@ def rerank(
         raise typer.Exit(FELL_BACK)
 
 
-def _refuse_to_clobber(output: Path, file: str, *, allowed: bool) -> None:
-    if file != STANDARD_INPUT and Path(file).exists() and output.samefile(file):
-        raise UsageError(f"{output} is the input file; write the results somewhere else.")
+def _refuse_to_clobber(output: Path, *, allowed: bool) -> None:
+    # A pipe does not say which file it comes from, as in `cat F | listwise rerank - -o F`.
+    if _holds_requests(output):
+        raise UsageError(f"{output} holds requests; write the results somewhere else.")
     if not allowed:
         raise UsageError(f"{output} is not empty. Continue it with --resume, or pass --overwrite.")
+
+
+def _holds_requests(path: Path) -> bool:
+    try:
+        _, first = next(json_records(path), ("", None))
+    except UsageError:
+        return False
+    return isinstance(first, dict) and "candidates" in first
 
 
 def _skip_finished(
@@ -107,17 +113,6 @@ def _skip_finished(
             )
         done, shortfalls = done + 1, shortfalls + (result.status != "reranked")
     return done, shortfalls
-
-
-def _resume_keys(settings: Settings, reranker: Reranker) -> Callable[[RequestLine], str]:
-    """Digests all that decides a result. Where calls go and how long they may take can change."""
-
-    @cache
-    def of_run() -> str:
-        scorers = [scorer.revisions().model_dump() for scorer in reranker.pipeline.scorers]
-        return digest([settings.model_dump(exclude=_MAY_CHANGE), scorers])
-
-    return lambda request: digest([of_run(), request.model_dump()])
 
 
 def _rerank_all(

@@ -1,5 +1,6 @@
 """Finds the score threshold that gives a target precision, and tries it on other queries."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -60,6 +61,8 @@ class Calibration:
     held_out: Performance
     fallbacks: int
     """Queries left out because they were not wholly reranked."""
+    other_model: int
+    """Queries left out because the scorer chose another model for them than for most."""
 
 
 def calibrate(
@@ -93,11 +96,16 @@ def calibrate(
     work = Pass("calibration", with_policies(reranker, ()), [case.request for case in cases])
     [outcomes] = run_passes([work], progress=progress).values()
     usable = [
-        (case, outcome)
+        (case, outcome.without(case.own_document))
         for case, outcome in zip(cases, outcomes, strict=True)
         if outcome.result and outcome.result.status == "reranked"
     ]
     _check_enough(len(usable), "were reranked without falling back")
+    fallbacks = len(cases) - len(usable)
+    # The default cross-encoder may choose its other model for a few of them.
+    [(model, count)] = Counter(_model_of(outcome) for _, outcome in usable).most_common(1)
+    usable = [pair for pair in usable if _model_of(pair[1]) == model]
+    _check_enough(count, f"were scored by {model}")
     scale = _common_scale([outcome for _, outcome in usable])
 
     # By query: the passages of one query are alike, and would leak across a split by passage.
@@ -110,7 +118,12 @@ def calibrate(
         f"held_out_{name}": value for name, value in held if isinstance(value, int | float)
     }
     threshold = Threshold(min_score=min_score, scale=scale, measured=measured) if reached else None
-    return Calibration(precision, threshold, min_score, tuning, held, len(cases) - len(usable))
+    other_model = len(cases) - fallbacks - count
+    return Calibration(precision, threshold, min_score, tuning, held, fallbacks, other_model)
+
+
+def _model_of(outcome: Outcome) -> str | None:
+    return outcome.result.revisions.model if outcome.result else None
 
 
 def _check_enough(count: int, what: str) -> None:
@@ -121,13 +134,13 @@ def _check_enough(count: int, what: str) -> None:
 def _common_scale(outcomes: Sequence[Outcome]) -> Scale:
     if not all(each.scores for each in outcomes):
         raise UsageError(_ORDER_ONLY)
-    scales = {Scale.of(each.result.revisions) for each in outcomes if each.result}
-    if len(scales) > 1:
+    first, *others = (Scale.of(each.result.revisions) for each in outcomes if each.result)
+    if any(each != first for each in others):
         raise UsageError(
             "The model changed while it was scoring, and two revisions share no scale. Name a "
             "dated version, not an alias."
         )
-    return scales.pop()
+    return first
 
 
 def _scored(case: Case, outcome: Outcome, level: int, skip_unjudged: bool) -> list[_Scored]:

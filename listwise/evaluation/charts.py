@@ -99,11 +99,11 @@ def per_query(report: Report) -> list[tuple[Comparison, Chart]]:
     """A bar for each query, from the worst loss to the best win, all charts on one scale."""
     baseline = report[report.baseline]
     found = [differences(report[c.variant], baseline, report.measure) for c in report.comparisons]
-    y = _Axis([-0.05, 0.05, *(each for row in found for each in row)], BOTTOM, TOP)
+    y = _Axis([-0.05, 0.05, *(each for row in found for each in row.values())], BOTTOM, TOP)
     width = (RIGHT - LEFT) / report.query_count
     charts = []
     for comparison, row in zip(report.comparisons, found, strict=True):
-        ordered = sorted(zip(row, (query.id for query in baseline.queries), strict=True))
+        ordered = sorted((change, baseline.queries[each].id) for each, change in row.items())
         bars = [
             Mark(round(LEFT + place * width, 2), y.at(change), f"{query_id}: {change:+.4f}")
             for place, (change, query_id) in enumerate(ordered)

@@ -24,6 +24,7 @@ class Case:
     request: Request
     judgments: Mapping[str, int]
     tags: Mapping[str, str] = field(default_factory=dict)
+    in_collection: bool = False
 
     def __post_init__(self) -> None:
         if max(self.judgments.values(), default=0) > MAX_GRADE:
@@ -36,6 +37,19 @@ class Case:
     @property
     def first_stage(self) -> list[str]:
         return [candidate.id for candidate in self.request.candidates]
+
+    @property
+    def own_document(self) -> str | None:
+        """The query itself, where it is a document too. As in BEIR, that hit is not scored.
+
+        BEIR goes by the ID alone. Outside a collection, where IDs are often mere positions, the
+        text must be the query's as well. A document that is judged relevant always counts.
+        """
+        itself = (self.id, self.request.query.text)
+        is_document = self.in_collection or itself in (
+            (c.id, c.text) for c in self.request.candidates
+        )
+        return self.id if is_document and self.judgments.get(self.id, 0) <= 0 else None
 
     def positives(self, level: int) -> set[str]:
         return {doc_id for doc_id, grade in self.judgments.items() if grade >= level}
@@ -160,7 +174,7 @@ class Dataset:
             request = Request(
                 id=query_id, query=topics[query_id].query, candidates=candidates, identity=asker
             )
-            return Case(request, grades[query_id], topics[query_id].tags)
+            return Case(request, grades[query_id], topics[query_id].tags, in_collection=True)
 
         counts = {
             "Queries of the run left out for having no judgments": len(found.keys() - grades),

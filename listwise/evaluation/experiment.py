@@ -19,11 +19,11 @@ from listwise.evaluation.running import OnProgress, blaming
 from listwise.evaluation.study import Study
 from listwise.files.text import FilePath, read_toml
 from listwise.policies import Filters
-from listwise.request import Count, Identity
+from listwise.request import Identity
 from listwise.reranker import Reranker
 from listwise.scorers.llm import LLM
 from listwise.settings import Settings
-from listwise.values import Value, digest
+from listwise.values import Count, Value, digest
 
 _OF_AN_LLM = {*inspect.signature(LLM).parameters, "shortlist", "shortlist_fuse"}
 

@@ -35,7 +35,7 @@ class Figures:
         self._cases, self._cutoff = cases, options.cutoff
         self.measures = Measures(options.measures, options.cutoff, options.relevance_level)
         self._positives = [case.positives(options.relevance_level) for case in cases]
-        self._lists = [case.first_stage for case in cases]
+        self._lists = [Outcome.given(c.first_stage).without(c.own_document).ranking for c in cases]
         self._first_stage = self.measures.score(cases, self._lists)
         self._slices = _slices(cases, options.slices)
 

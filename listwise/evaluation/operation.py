@@ -47,7 +47,7 @@ def operation(outcomes: Sequence[Outcome], pipeline: Pipeline) -> Operation:
     return Operation(
         fallback_rate=fallback_rate(outcomes),
         fallback_by_cause={cause: count / len(results) for cause, count in causes.most_common()},
-        truncation_rate=sum(each.cut for each in asked) / max(1, sum(o.depth for o in asked)),
+        truncation_rate=sum(each.cut for each in asked) / max(1, sum(o.read for o in asked)),
         query_truncation_rate=share(result.query_truncated for result in results) or 0.0,
         echo_rate=echo_rate(outcomes, pipeline),
         calls=sum(usage.calls for usage in usages),

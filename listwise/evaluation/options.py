@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from listwise.request import Count
-from listwise.values import Value
+from listwise.values import Count, Value
 
 
 class Gate(Value):

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from listwise.evaluation.observing import Observation
@@ -25,12 +25,29 @@ class Outcome:
     before_policies: Sequence[str] = ()
     shortlisted: Sequence[str] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
+    read: int = 0
     cut: int = 0
     seconds: float = 0.0
 
     @property
     def pool(self) -> Sequence[str]:
         return self.offered[: self.depth]
+
+    def without(self, doc_id: str | None) -> Self:
+        if doc_id not in self.offered:
+            return self
+
+        def rest(ids: Sequence[str]) -> list[str]:
+            return [each for each in ids if each != doc_id]
+
+        return replace(
+            self,
+            ranking=rest(self.ranking),
+            offered=rest(self.offered),
+            depth=len(rest(self.pool)),
+            before_policies=rest(self.before_policies),
+            shortlisted=rest(self.shortlisted),
+        )
 
     @classmethod
     def given(cls, ranking: Sequence[str]) -> Self:
@@ -50,6 +67,7 @@ class Outcome:
             before_policies=[item.id for item in items[: result.budgets.top_n]],
             shortlisted=[i.id for i in items if i.shortlist and i.shortlist.rank <= picked],
             scores={item.id: item.model_score for item in items if item.model_score is not None},
+            read=sum(bool(item.seen or item.shortlist) for item in items),
             cut=sum(item.truncated for item in items),
             seconds=_latency(pipeline, result),
         )

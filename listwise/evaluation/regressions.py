@@ -45,7 +45,7 @@ def worst_regressions(
     losses = []
     for variant in variants:
         if variant.name != FIRST_STAGE and not variant.same_as:
-            ranked = sorted((d, p) for p, d in enumerate(differences(variant, baseline, measure)))
+            ranked = sorted((d, p) for p, d in differences(variant, baseline, measure).items())
             losses += [(lost, p, variant) for lost, p in ranked[:_PER_VARIANT] if lost < -1e-9]
     return [
         Regression(

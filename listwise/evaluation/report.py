@@ -56,7 +56,7 @@ class Operation(Value):
 
     fallback_rate: float = Field(description="Queries not wholly reranked, partial ones included.")
     fallback_by_cause: dict[Cause, float]
-    truncation_rate: float = Field(description="The share of passages within the depth cut.")
+    truncation_rate: float = Field(description="Of the passages that a model read, those cut.")
     query_truncation_rate: float
     echo_rate: float | None = Field(description="Answers that repeat the order shown.")
     calls: int
@@ -128,6 +128,7 @@ class Comparison(Value):
     wins: int
     ties: int
     losses: int
+    left_out: int = Field(0, description="Queries on which either met an outage.")
     finding: Finding
     verdict: str
 
@@ -158,7 +159,7 @@ class Regression(Value):
 class Report(Value):
     """Its JSON holds IDs and figures, and no query or passage."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     dataset: str
     options: Options
     measure: str = Field(description="The main measure, on which comparisons rest.")

@@ -51,7 +51,7 @@ def _describe_scorer(scorer: Scorer) -> object:
     if type(scorer) is LLM:
         recording = scorer.recording and (scorer.recording.folder, scorer.replaying)
         return scorer.settings, scorer.target, scorer.prompt.digest, recording
-    return scorer.settings if type(scorer) is CrossEncoder else id(scorer)
+    return (scorer.settings, scorer.chooses_model) if type(scorer) is CrossEncoder else id(scorer)
 
 
 def check_recordings(rerankers: Mapping[str, Reranker]) -> None:

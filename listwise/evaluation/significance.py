@@ -32,7 +32,7 @@ def scipy_stats() -> Any:
 def paired_test(differences: Sequence[float], alpha: float) -> Paired:
     """Student's paired t-test, two-sided, with its interval."""
     exact = [each if abs(each) > _TIE else 0.0 for each in differences]
-    count, mean = len(exact), fmean(exact)
+    count, mean = len(exact), fmean(exact or [0.0])
     wins, losses = sum(each > 0 for each in exact), sum(each < 0 for each in exact)
     if count < 2:
         return Paired(mean, None, 1.0, wins, count - wins - losses, losses, 0.0)

@@ -94,6 +94,17 @@ class Study:
                 Outcome.given(visible.among(c, run.get(c.id, ()))) for c in self.cases
             ]
         outcomes |= run_passes(self._passes, options.concurrency, progress)
+        own = [case.own_document for case in self.cases]
+        self_hits = sum(
+            any(doc_id in each[position].offered for each in outcomes.values())
+            for position, doc_id in enumerate(own)
+        )
+        if self_hits:
+            self._notes.append(
+                f"Queries that retrieved themselves: {self_hits:,}. As in BEIR, a document with "
+                "the query's own ID is left out of every ranking."
+            )
+        outcomes = {name: list(map(Outcome.without, each, own)) for name, each in outcomes.items()}
         original = originals(self._rerankers)
         outcomes |= {name: outcomes[first] for name, first in original.items()}
 

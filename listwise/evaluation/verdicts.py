@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from listwise.errors import OUTAGE_CAUSES
 from listwise.evaluation.options import Gate, Options
 from listwise.evaluation.report import FIRST_STAGE, Comparison, Finding, Variant
 from listwise.evaluation.significance import Paired, holm, paired_test, queries_needed
@@ -10,21 +11,33 @@ from listwise.evaluation.significance import Paired, holm, paired_test, queries_
 _FEWEST_TO_CALL_EQUAL = 20
 
 
-def differences(variant: Variant, baseline: Variant, measure: str) -> list[float]:
-    pairs = zip(variant.queries, baseline.queries, strict=True)
-    return [ours.measures[measure] - theirs.measures[measure] for ours, theirs in pairs]
+def differences(variant: Variant, baseline: Variant, measure: str) -> dict[int, float]:
+    """By the query's position, less the queries on which either met an outage."""
+    return {
+        position: ours.measures[measure] - theirs.measures[measure]
+        for position, (ours, theirs) in enumerate(
+            zip(variant.queries, baseline.queries, strict=True)
+        )
+        if ours.reason not in OUTAGE_CAUSES and theirs.reason not in OUTAGE_CAUSES
+    }
 
 
 def compare_all(
     variants: Sequence[Variant], baseline: Variant, measure: str, options: Options
 ) -> list[Comparison]:
     others = [variant for variant in variants if variant is not baseline]
-    tests = [paired_test(differences(each, baseline, measure), options.alpha) for each in others]
+    tests = [
+        paired_test([*differences(each, baseline, measure).values()], options.alpha)
+        for each in others
+    ]
     comparisons = []
     for variant, test, p_value in zip(others, tests, holm([t.p_value for t in tests]), strict=True):
         finding, verdict = _unmeasured(variant, baseline, options) or _measured(
             test, p_value, baseline.name, options, len(others)
         )
+        left_out = len(variant.queries) - test.wins - test.ties - test.losses
+        if left_out and finding != "unreliable":
+            verdict += f" Queries left out for an outage: {left_out:,}."
         comparisons.append(
             Comparison(
                 variant=variant.name,
@@ -35,6 +48,7 @@ def compare_all(
                 wins=test.wins,
                 ties=test.ties,
                 losses=test.losses,
+                left_out=left_out,
                 finding=finding,
                 verdict=verdict,
             )
@@ -61,6 +75,8 @@ def _measured(
     test: Paired, p_value: float, baseline: str, options: Options, comparisons: int
 ) -> tuple[Finding, str]:
     size, count = abs(test.difference), test.wins + test.ties + test.losses
+    if not count:
+        return "unreliable", "No verdict: every query met an outage."
     if p_value <= options.alpha:
         finding: Finding = "better" if test.difference > 0 else "worse"
         return finding, f"{finding.capitalize()} than {baseline}, by {size:.3f}."

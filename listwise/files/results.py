@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
 
 from listwise.errors import UsageError, checking
 from listwise.files.requests import json_records
@@ -29,16 +28,33 @@ def _as_result(record: object, place: str) -> Result:
 
 
 class ResultFile:
-    """Nothing on disk changes until there is a result to write."""
+    """One run has it at a time. What it holds stays as it is until there is a result to write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._kept_bytes = 0
-        self._file: TextIO | None = None
-        if not os.access(path if path.exists() else path.parent, os.W_OK) or path.is_dir():
-            raise UsageError(f"Cannot write to {path}.")
+        self._is_trimmed = False
         if path.suffix == ".gz":
             raise UsageError(f"Results are written uncompressed; pipe them to gzip for {path}.")
+        self._is_new = not os.path.lexists(path)
+        try:
+            self._file = path.open("a", encoding="ascii", newline="\n")
+        except OSError as error:
+            raise self._cannot_write(error) from None
+        if path.is_file():
+            self._lock()
+
+    def _lock(self) -> None:
+        """The system holds the lock, so a killed run leaves none behind."""
+        import portalocker
+
+        try:
+            portalocker.lock(self._file, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            self._file.close()
+            raise UsageError(f"Another run is writing to {self.path}.") from None
+        except portalocker.LockException:
+            pass  # some network file systems have no locks
 
     @property
     def holds_work(self) -> bool:
@@ -58,22 +74,27 @@ class ResultFile:
 
     def trim(self) -> None:
         """Drop whatever the file holds beyond the results that `finished` has yielded."""
-        if self._file is None and self.holds_work:
-            os.truncate(self.path, self._kept_bytes)
+        if not self._is_trimmed and self.holds_work:
+            self._file.truncate(self._kept_bytes)
+        self._is_trimmed = True
 
     def write(self, result: Result) -> None:
         try:
             self.trim()
-            self._file = self._file or self.path.open("a", encoding="ascii", newline="\n")
             self._file.write(result_line(result))
             self._file.flush()
         except OSError as error:
-            raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from None
+            raise self._cannot_write(error) from None
 
     def close(self) -> None:
-        if self._file:
-            with suppress(OSError):  # every line was flushed, so `write` has reported it
-                self._file.close()
+        with suppress(OSError):
+            if self._is_new and not self.holds_work:
+                self.path.unlink()
+        with suppress(OSError):  # every line was flushed, so `write` has reported it
+            self._file.close()
+
+    def _cannot_write(self, error: OSError) -> UsageError:
+        return UsageError(f"Cannot write to {self.path}: {error.strerror}.")
 
 
 _START = b'{"format":'

@@ -8,6 +8,8 @@ import uuid
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from os import PathLike
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,6 +19,22 @@ from listwise.errors import UsageError
 FilePath = str | PathLike[str]
 STANDARD_INPUT = "-"
 MAX_LINE_CHARS = 500_000_000
+
+_files_read: ContextVar[set[FilePath] | None] = ContextVar("listwise_files_read", default=None)
+
+
+@contextmanager
+def noting_reads() -> Iterator[None]:
+    """Within it `files_read` knows every input, however indirectly it was named."""
+    token = _files_read.set(set())
+    try:
+        yield
+    finally:
+        _files_read.reset(token)
+
+
+def files_read() -> list[FilePath]:
+    return list(_files_read.get() or ())
 
 
 def name_of(path: FilePath) -> str:
@@ -46,6 +64,8 @@ def lines(path: FilePath) -> Iterator[tuple[int, str]]:
 
 
 def _open(path: FilePath) -> TextIO:
+    if (noted := _files_read.get()) is not None:
+        noted.add(path)
     opener: Callable[..., TextIO] = gzip.open if str(path).endswith(".gz") else open
     # Not sys.stdin itself: a thread left waiting on that would abort the interpreter's exit.
     source = os.dup(0) if path == STANDARD_INPUT else path
@@ -69,7 +89,7 @@ def read_json(path: FilePath) -> Any:
 
 def parse_json(text: str, path: FilePath, first_line: int = 1) -> Any:
     try:
-        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys, parse_constant=_refuse)
+        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys, parse_constant=_constant)
     except json.JSONDecodeError as error:
         line, cause = first_line + error.lineno - 1, f"{error.msg} (column {error.colno})"
     except (ValueError, RecursionError) as error:
@@ -77,8 +97,10 @@ def parse_json(text: str, path: FilePath, first_line: int = 1) -> Any:
     raise UsageError(f"{name_of(path)}:{line}: not valid JSON: {cause}.")
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"JSON has no {constant}; use null")
+def _constant(constant: str) -> None:
+    """Python's json module writes an empty cell as NaN, which is read as null."""
+    if constant != "NaN":
+        raise ValueError(f"JSON has no {constant}; use null")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -98,3 +120,6 @@ def write_atomically(path: Path, text: str) -> None:
         draft.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

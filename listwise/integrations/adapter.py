@@ -14,18 +14,19 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from listwise.errors import UsageError, check_counts, checking
-from listwise.fields import ACCESS_FIELDS, access_field_like
-from listwise.policies.filters import Filters
-from listwise.request import MAX_NAME_CHARS, Identity, IdentityLike
+from listwise.access import ACCESS_FIELDS, PUBLISHED_STATUSES, access_field_like
+from listwise.errors import UsageError, as_optional_count, checking
+from listwise.request import MAX_NAME_CHARS, Candidate, Identity, IdentityLike, as_candidate
 from listwise.reranker import Reranker
 from listwise.result import Item, Result
+from listwise.retrieved import is_missing
+from listwise.text import without_controls
+from listwise.values import digest
 
 ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
 
 _MAPPABLE_FIELDS = (*ACCESS_FIELDS, "title", "heading_path", "source_id", "source_revision")
 _WITHHELD_STATUSES = ("draft", "unpublished", "deleted")
-_USUAL_STATUSES = Filters().statuses
 
 MetadataKeys = Mapping[str, str | None]
 
@@ -68,6 +69,8 @@ class Retrieved(NamedTuple):
     text: str | None
     score: object
     metadata: Mapping[Any, Any]
+    source: object = None
+    """What it is a part of, by its framework's convention."""
 
 
 class Adapter:
@@ -93,7 +96,6 @@ class Adapter:
     ) -> None:
         if not isinstance(reranker, Reranker | None):
             raise UsageError(f"Expected Reranker(...), not {type(reranker).__name__}.")
-        check_counts(top_n=top_n)
         for name, key in (metadata_keys or {}).items():
             if name not in _MAPPABLE_FIELDS or not isinstance(key, str | None):
                 raise UsageError(
@@ -101,7 +103,7 @@ class Adapter:
                     f"{', '.join(_MAPPABLE_FIELDS)} to the name of your key, or to None."
                 )
         self.reranker = reranker or Reranker()
-        self.top_n = top_n
+        self.top_n = as_optional_count("top_n", top_n)
         self.metadata_keys = dict(metadata_keys or {})
 
     def _rerank(self, request: Mapping[str, Any]) -> Result:
@@ -127,19 +129,24 @@ class Adapter:
         identity = _as_identity(identity)
         if identity and scope.identity and identity != scope.identity:
             raise UsageError("The identity passed differs from that of the request_scope.")
+        with _explaining():
+            candidates = [as_candidate(self._fields(each), n) for n, each in enumerate(documents)]
         return {
             "query": query,
-            "candidates": list(map(self._candidate, _distinct_ids(documents), documents)),
+            "candidates": _with_ids(candidates, documents),
             "top_n": self.top_n if top_n is None else top_n,
             "identity": identity or scope.identity,
             "deadline": scope.deadline,
             "trace_id": scope.trace_id,
         }
 
-    def _candidate(self, candidate_id: str, document: Retrieved) -> dict[str, Any]:
+    def _fields(self, document: Retrieved) -> dict[str, Any]:
         metadata = {str(key): value for key, value in document.metadata.items()}
         keys = {name: name for name in ACCESS_FIELDS} | dict(self.metadata_keys)
-        fields = {
+        fields: dict[str, object] = (
+            {} if "source_id" in keys else {"source_id": _source_id(document)}
+        )
+        fields |= {
             name: _as_field(name, metadata[key])
             for name, key in keys.items()
             if key is not None and metadata.get(key) is not None
@@ -147,14 +154,13 @@ class Adapter:
         if "status" in fields and not self._status_is_declared():
             # The key is as likely to hold a ticket's state or an HTTP code as a publication's.
             status = str(fields.pop("status")).strip().lower()
-            if status in _WITHHELD_STATUSES or status in _USUAL_STATUSES:
+            if status in _WITHHELD_STATUSES or status in PUBLISHED_STATUSES:
                 fields["status"] = status
         # The filters refuse access data left in metadata, and a model could be shown it there.
         read = {key for name, key in keys.items() if access_field_like(name)}
         declined = {name for name, key in keys.items() if key is None}
         return fields | {
-            "id": candidate_id,
-            "text": document.text or "",
+            "text": document.text,
             "score": _finite(document.score),
             "metadata": {
                 key: value
@@ -166,7 +172,7 @@ class Adapter:
 
     def _status_is_declared(self) -> bool:
         statuses = self.reranker.pipeline.filters.statuses
-        return "status" in self.metadata_keys or statuses != _USUAL_STATUSES
+        return "status" in self.metadata_keys or statuses not in (None, PUBLISHED_STATUSES)
 
 
 class ModelAdapter(Adapter, BaseModel):
@@ -205,7 +211,7 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        if re.search(r"Candidate \d", str(error)):
+        if re.search(r"Candidate \d", str(error)) and not hasattr(error, "__notes__"):
             error.add_note(
                 "Through an adapter, the identity comes from `with request_scope(identity=...)`, "
                 "and fields from a document's metadata: metadata_keys={FIELD: KEY} names the key "
@@ -219,11 +225,29 @@ def _as_identity(identity: IdentityLike | None) -> Identity | None:
         return None if identity is None else Identity.model_validate(identity)
 
 
-def _distinct_ids(documents: Sequence[Retrieved]) -> list[str]:
-    """The documents' own IDs if they tell them all apart, and otherwise their positions."""
-    ids = ["" if document.id is None else str(document.id) for document in documents]
-    usable = {each for each in ids if 0 < len(each) <= MAX_NAME_CHARS}
-    return ids if len(usable) == len(ids) else list(map(str, range(len(ids))))
+def _with_ids(candidates: Sequence[Candidate], documents: Sequence[Retrieved]) -> list[Candidate]:
+    """The documents' own IDs if those tell them apart, and otherwise their positions.
+
+    Copies of one document get one ID, so that the core counts them once. Different chunks that
+    share their document's ID are no copies.
+    """
+    own = ["" if document.id is None else str(document.id) for document in documents]
+    firsts: dict[object, str] = {}
+    positions = [
+        firsts.setdefault((key, candidate.text_and_access) if key else candidate.id, candidate.id)
+        for key, candidate in zip(own, candidates, strict=True)
+    ]
+    usable = {each for each in own if 0 < len(each) <= MAX_NAME_CHARS}
+    ids = own if len(usable) == len(firsts) else positions
+    return [each.model_copy(update={"id": key}) for each, key in zip(candidates, ids, strict=True)]
+
+
+def _source_id(document: Retrieved) -> str | None:
+    """Nobody asked for it to be read, so no form of it is an error."""
+    source = document.metadata.get("source_id")
+    source = document.source if is_missing(source) else source
+    name = "" if is_missing(source) else without_controls(str(source))
+    return digest(name) if len(name) > MAX_NAME_CHARS else name or None
 
 
 def _finite(score: object) -> float | None:

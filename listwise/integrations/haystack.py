@@ -85,7 +85,9 @@ class ListwiseRerank(Adapter):
 
 
 def _retrieved(document: Document) -> Retrieved:
-    return Retrieved(document.id, document.content, document.score, document.meta)
+    # A splitter leaves source_id, which every adapter reads, and a converter one of these.
+    source = document.meta.get("file_path") or document.meta.get("url")
+    return Retrieved(document.id, document.content, document.score, document.meta, source)
 
 
 def _outputs(documents: list[Document], result: Result) -> dict[str, Any]:

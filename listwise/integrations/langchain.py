@@ -30,7 +30,8 @@ class ListwiseRerank(ModelAdapter, BaseDocumentCompressor):
 def _retrieved(document: Document) -> Retrieved:
     # A document has no score of its own, and retrievers leave theirs under either key.
     score = document.metadata.get("relevance_score", document.metadata.get("score"))
-    return Retrieved(document.id, document.page_content, score, document.metadata)
+    source = document.metadata.get("source")
+    return Retrieved(document.id, document.page_content, score, document.metadata, source)
 
 
 def _ranked(documents: Sequence[Document], result: Result) -> list[Document]:

@@ -45,7 +45,9 @@ def _text(query: QueryBundle | None) -> str:
 
 def _retrieved(scored: NodeWithScore) -> Retrieved:
     text = scored.node.get_content(MetadataMode.NONE)  # every other mode puts metadata in it
-    return Retrieved(scored.node_id, text, scored.score, scored.metadata)
+    # The file comes first, because readers make a document of each of its pages.
+    source = scored.metadata.get("file_path") or scored.node.ref_doc_id
+    return Retrieved(scored.node_id, text, scored.score, scored.metadata, source)
 
 
 def _ranked(nodes: list[NodeWithScore], result: Result) -> list[NodeWithScore]:

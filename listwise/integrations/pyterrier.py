@@ -1,5 +1,7 @@
 """A PyTerrier transformer. It needs no Java."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from listwise.errors import needs_extra
@@ -59,9 +61,15 @@ class ListwiseRerank(Adapter, pt.Transformer):
     def _request_for(self, rows: pd.DataFrame) -> dict[str, Any]:
         records = rows.astype(object).where(rows.notna(), None).to_dict("records")
         documents = (
-            Retrieved(row["docno"], row[self.text_field], row.get("score"), row) for row in records
+            Retrieved(row["docno"], row[self.text_field], row.get("score"), row, _source(row))
+            for row in records
         )
         return self._request(records[0]["query"], documents) | {"id": str(records[0]["qid"])}
+
+
+def _source(row: Mapping[Any, Any]) -> str:
+    """`pt.text.sliding` names a document's passages DOCNO%p0, DOCNO%p1 and so on."""
+    return "" if row["docno"] is None else re.sub(r"%p\d+$", "", str(row["docno"]))
 
 
 def _in_first_stage_order(frame: pd.DataFrame) -> pd.DataFrame:

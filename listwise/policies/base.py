@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import groupby
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -28,6 +29,19 @@ class Context:
     status: Status
     revisions: Revisions
     view: View
+    within_depth: frozenset[str]
+    """The IDs that were put to the model, whether or not it answered."""
+    model_varies: bool
+    """Whether the scorer chooses its model for each request."""
+
+    def comparable_runs(self, items: Sequence[Item]) -> list[list[Item]]:
+        """Split the list into the runs within which a policy may weigh one item against another.
+
+        Nothing says how an item that the model saw compares with one that it did not. An item
+        beyond the depth was never in the contest, and is a run of its own.
+        """
+        runs = groupby(items, lambda item: item.seen if item.id in self.within_depth else item.id)
+        return [list(run) for _, run in runs]
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class Chain:
     insufficient_evidence: bool | None = None
 
     def apply(self, policy: Policy, context: Context) -> None:
-        decision = policy.apply(tuple(self.items), context)
+        decision = policy.apply(self._with_relevance(context.within_depth), context)
         before = {item.id: item for item in self.items}
         ranks = {item.id: rank for rank, item in enumerate(decision.order, 1)}
         if len(ranks) != len(decision.order) or ranks.keys() - before.keys():
@@ -49,3 +49,13 @@ class Chain:
             )
             for rank, item in enumerate(kept, 1)
         ]
+
+    def _with_relevance(self, within_depth: frozenset[str]) -> tuple[Item, ...]:
+        """Scores from rank fall over the depth here, or a long tail would flatten the head's."""
+        count = sum(item.id in within_depth for item in self.items)
+        if self.has_model_scores or count in (0, len(self.items)):
+            return tuple(self.items)
+        return tuple(
+            item.model_copy(update={"score": max(0.0, rank_score(item.rank, count))})
+            for item in self.items
+        )

@@ -10,9 +10,10 @@ from pydantic import Field, ImportString
 from listwise.errors import UsageError
 from listwise.fields import read_field
 from listwise.policies.base import Context, Decision, FieldName, Policy
-from listwise.request import Candidate, Count
+from listwise.request import Candidate
 from listwise.result import Item
 from listwise.scorers.cutting import terms
+from listwise.values import Count
 
 Similarity = Callable[[Candidate, Candidate], float]
 
@@ -32,8 +33,7 @@ class MMR(Policy):
     """How far down to look."""
 
     def apply(self, items: Sequence[Item], context: Context) -> Decision:
-        # Being different is no reason to promote what the model never saw over what it did.
-        pool = [item for item in items[: self.pool] if item.seen] or list(items[: self.pool])
+        pool = next(iter(context.comparable_runs(items[: self.pool])), [])
         similarity = self._similarity([item.candidate for item in pool])
         left = {item.id: item for item in pool}
         likeness: dict[str, float] = {}

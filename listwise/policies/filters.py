@@ -6,8 +6,8 @@ from datetime import datetime
 
 from pydantic import ImportString
 
+from listwise.access import PUBLISHED_STATUSES, access_field_like, is_withheld
 from listwise.errors import UsageError
-from listwise.fields import access_field_like
 from listwise.request import Candidate, Identity
 from listwise.values import Value
 
@@ -17,8 +17,11 @@ Predicate = Callable[[Candidate, Identity | None], bool]
 class Filters(Value):
     """Which candidates an identity may see. Tenant, groups and validity are always checked."""
 
-    statuses: frozenset[str] = frozenset({"published", "active"})
-    """A candidate with any other status is filtered out. One with no status passes."""
+    statuses: frozenset[str] | None = None
+    """Those that pass, in any letter case; any other is filtered out. No status at all passes.
+
+    By default "published" and "active" pass, and one that is not plainly withheld is an error.
+    """
     require_tenant: bool = False
     """Treat a candidate with no tenant as an error instead of as shared."""
     predicates: dict[str, ImportString[Predicate]] = {}
@@ -28,16 +31,27 @@ class Filters(Value):
         self, candidates: Sequence[Candidate], identity: Identity | None, as_of: datetime
     ) -> tuple[list[int], dict[str, int]]:
         """Return the positions that pass, and the number of the others by reason."""
-        passed: list[int] = []
-        refused: Counter[str] = Counter()
+        passed: dict[str, int] = {}
+        barred: dict[str, str] = {}
         for position, candidate in enumerate(candidates):
             if doubt := self._doubt(candidate, identity):
                 raise UsageError(f"Candidate {position} {doubt}")
-            if reason := self.reason_against(candidate, identity, as_of):
-                refused[reason] += 1
+            reason = self.reason_against(candidate, identity, as_of)
+            if reason == "status" and self.statuses is None and not is_withheld(candidate.status):
+                raise UsageError(
+                    f"Candidate {position} has the status {candidate.status!r}, which may or may "
+                    "not mean that it can be shown. List those that pass in Filters(statuses=...)."
+                )
+            if reason:
+                barred.setdefault(candidate.id, reason)  # and with it, any copy of it
             else:
-                passed.append(position)
-        return passed, dict(sorted(refused.items()))
+                passed.setdefault(candidate.id, position)
+        refused = Counter(
+            barred.get(candidate.id, "duplicate")
+            for position, candidate in enumerate(candidates)
+            if candidate.id in barred or passed[candidate.id] != position
+        )
+        return [p for key, p in passed.items() if key not in barred], dict(sorted(refused.items()))
 
     def reason_against(
         self, candidate: Candidate, identity: Identity | None, as_of: datetime
@@ -47,7 +61,7 @@ class Filters(Value):
             return "tenant"
         if candidate.allowed_groups is not None and not candidate.allowed_groups & asker.groups:
             return "groups"
-        if candidate.status is not None and candidate.status not in self.statuses:
+        if candidate.status is not None and not self._passes(candidate.status):
             return "status"
         if candidate.valid_from is not None and as_of < candidate.valid_from:
             return "not_yet_valid"
@@ -57,6 +71,10 @@ class Filters(Value):
             if not _holds(name, predicate, candidate, identity):
                 return name
         return None
+
+    def _passes(self, status: str) -> bool:
+        passing = PUBLISHED_STATUSES if self.statuses is None else self.statuses
+        return status.strip().casefold() in map(str.casefold, passing)
 
     def _doubt(self, candidate: Candidate, identity: Identity | None) -> str | None:
         if candidate.tenant is not None and (identity is None or identity.tenant is None):

@@ -4,9 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
+from listwise.access import ACCESS_FIELDS
 from listwise.errors import UsageError
-from listwise.fields import ACCESS_FIELDS
 from listwise.request import Candidate, CandidateLike, ChannelHit, as_candidates
+from listwise.retrieved import is_missing, rows_of
 
 RANK_OFFSET = 60
 
@@ -47,7 +48,14 @@ def fuse(channels: Mapping[str, Iterable[CandidateLike]], k: int = RANK_OFFSET) 
 
 
 def _identified(channel: str, given: Iterable[CandidateLike]) -> list[Candidate]:
-    given = list(given)
-    if not all(isinstance(c, Candidate) or (isinstance(c, Mapping) and "id" in c) for c in given):
+    given = list(rows_of(given))
+    if not all(isinstance(c, Candidate) or _has_id(c) for c in given):
         raise UsageError(f"Fusion matches candidates by ID, and one in {channel!r} has none.")
-    return as_candidates(given)
+    firsts: dict[str, Candidate] = {}
+    for candidate in as_candidates(given):
+        firsts.setdefault(candidate.id, candidate)
+    return list(firsts.values())
+
+
+def _has_id(given: object) -> bool:
+    return isinstance(given, Mapping) and not is_missing(given.get("id"))

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
+from numbers import Real
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
@@ -35,7 +36,8 @@ class _Preference(Policy):
                 raise UsageError(f"Candidate {item.index}: {self.field} must be {need}.") from None
             blends[item.id] = (1 - self.weight) * item.score + self.weight * liking
             why[item.id] = f"relevance {item.score:.2f}, and {self.kind} {liking:.2f}"
-        return Decision(sorted(items, key=lambda item: (not item.seen, -blends[item.id])), why)
+        runs = context.comparable_runs(items)
+        return Decision([i for run in runs for i in sorted(run, key=lambda i: -blends[i.id])], why)
 
 
 class Freshness(_Preference):
@@ -75,6 +77,6 @@ class Authority(_Preference):
     def preference(self, value: object, as_of: datetime) -> float:
         if self.levels:
             return self.levels.get(str(value), 0.0)
-        if not isinstance(value, int | float) or not 0 <= value <= 1:
+        if not isinstance(value, Real) or not 0 <= float(value) <= 1:
             raise ValueError("a number from 0 to 1, unless levels are given")
-        return value
+        return float(value)

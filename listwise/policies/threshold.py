@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from listwise.errors import UsageError, checking
 from listwise.files.text import FilePath, read_json, write_atomically
@@ -22,19 +22,26 @@ class Scale(Value):
     weights_digest: str | None = None
     precision: str | None = None
     prompt_digest: str | None = None
+    settings: dict[str, JsonValue] = Field({}, exclude_if=lambda settings: not settings)
+    """Format 1 has none, and so is bound to none."""
 
     @classmethod
     def of(cls, revisions: Revisions) -> Self:
         return cls(**revisions.model_dump(include=set(cls.model_fields)))
+
+    def is_of_model(self, revisions: Revisions) -> bool:
+        """The same weights may go by a hub name or by a folder's."""
+        same_weights = self.weights_digest and self.weights_digest == revisions.weights_digest
+        return bool(same_weights) or self.model == revisions.model
 
 
 class Threshold(Policy):
     """Keeps the items whose `model_score` reaches `min_score`. `listwise calibrate` finds one."""
 
     kind: Literal["threshold"] = "threshold"
-    format: Literal[1] = 1
     min_score: float
     scale: Scale
+    format: Literal[1, 2] = Field(default_factory=lambda own: 2 if own["scale"].settings else 1)
     measured: dict[str, float] = Field(
         {}, description="What the calibration found, for the record."
     )
@@ -48,23 +55,30 @@ class Threshold(Policy):
         write_atomically(Path(path), json.dumps(self.model_dump(mode="json"), indent=2) + "\n")
 
     def check(self, revisions: Revisions) -> None:
-        ours, theirs = self.scale.model_dump(), Scale.of(revisions).model_dump()
+        ours, theirs = (
+            scale.model_dump(exclude={"settings"}) | scale.settings
+            for scale in (self.scale, Scale.of(revisions))
+        )
         if None in (ours["model_answered"], theirs["model_answered"]):  # known only after a call
             del ours["model_answered"]
-        if ours["weights_digest"]:  # the same weights may go by a hub name or by a folder's
+        if self.scale.is_of_model(revisions):
             del ours["model"]
         for name, expected in ours.items():
-            if theirs[name] != expected:
+            if (found := theirs.get(name)) != expected:
                 raise UsageError(
-                    f"This threshold is for {name} {expected!r}, not {theirs[name]!r}. Scores of "
-                    "two revisions share no scale, so calibrate again."
+                    f"This threshold was calibrated with {name} {expected!r}, and the reranker has "
+                    f"{found!r}. That changes the scores, so change it back or calibrate again."
                 )
 
     def apply(self, items: Sequence[Item], context: Context) -> Decision:
-        self.check(context.revisions)
-        if items and all(item.model_score is None for item in items):
-            return Decision(items)  # a fallback or a bare order says nothing about sufficiency
         complete = context.status == "reranked"
+        if not items:
+            return Decision(items, insufficient_evidence=complete or None)
+        if all(item.model_score is None for item in items):
+            return Decision(items)  # a fallback or a bare order says nothing about sufficiency
+        if context.model_varies and not self.scale.is_of_model(context.revisions):
+            return Decision(items)  # nor do the scores of the scorer's other model
+        self.check(context.revisions)
         why = {}
         for item in items:
             if item.model_score is None and complete:

@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
-from listwise.errors import UsageError
+from listwise.errors import as_count
 
 Order = list[int]
 Answers = Sequence[Order | None]
@@ -28,8 +28,7 @@ class Schedule(ABC):
     window: int = 20
 
     def __post_init__(self) -> None:
-        if type(self.window) is not int or self.window < 2:
-            raise UsageError(f"window must be a whole number of at least 2, not {self.window!r}.")
+        object.__setattr__(self, "window", as_count("window", self.window, least=2))
 
     @abstractmethod
     def walk(self, count: int, window: int) -> Walk:

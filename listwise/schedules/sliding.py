@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from listwise.errors import UsageError
 from listwise.schedules.base import Schedule, Walk
+from listwise.values import plain_int
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Sliding(Schedule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "step", self.step or self.window // 2)
+        object.__setattr__(self, "step", plain_int(self.step) or self.window // 2)
         if type(self.step) is not int or not 0 < self.step < self.window:
             raise UsageError(
                 f"step must be from 1 to {self.window - 1}, not {self.step!r}: windows that do "

@@ -9,8 +9,10 @@ from typing import Any
 
 from listwise.budget import Spend
 from listwise.errors import ScorerFailure, UsageError
+from listwise.request import Query
 from listwise.result import Call, Outcome, Revisions
 from listwise.runtime import cooperatively
+from listwise.scorers.defaults import Defaults
 from listwise.scorers.job import Job, Place
 from listwise.validation import check_verdict
 from listwise.values import digest
@@ -47,6 +49,23 @@ class Scorer(ABC):
 
     def close(self) -> None:
         """Release what `load` took. A later request loads again."""
+
+    def other_models(self) -> Sequence[str]:
+        """The models that `for_request` may choose instead of the one that `revisions` names."""
+        return ()
+
+    def defaults(self) -> Defaults:
+        """Those that its requests run under, in every stage."""
+        return Defaults()
+
+    def for_request(
+        self, query: Query, passages: Sequence[Passage], defaults: Defaults
+    ) -> "Scorer":
+        """The scorer that judges every window of this request."""
+        return self
+
+    async def ready(self) -> None:
+        """Wait for what `load` left until it is needed, or raise `ScorerFailure`."""
 
     async def start(self, job: Job) -> "Judge":
         """Begin a request. Only a scorer that keeps state between windows overrides this."""

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from listwise.result import Cut
+from listwise.scorers.excerpts import best_first, grams
 from listwise.scorers.narrowing import Keep, by_rarest_matches, narrow
 from listwise.text import for_prompt
 
@@ -16,6 +18,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])|\n\s*")
 _TERM = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]|[^\W\u0e00-\u0e7f\u3040-\u9fff]+")
 _MAX_SENTENCE_CHARS = 400
 _STEM_CHARS = 6
+# What is rare in a text shows only in a good deal of it.
+_SEARCHED_CHARS = 50_000
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,14 @@ class Cutter:
         return safe, round(self.measure(self.render(safe), limit) / share)
 
     def narrow(self, text: str, limit: int, keep: Keep) -> tuple[str, float]:
-        wanted = terms(self.query) if keep == "best_match" else ()
-        return narrow(text, 2 * max(limit, 1) * MAX_CHARS_PER_TOKEN, keep, wanted)
+        chars = 2 * max(limit, 1) * MAX_CHARS_PER_TOKEN
+        if keep == "best_first":
+            return narrow(text, max(chars, _SEARCHED_CHARS), keep, self._grams)
+        return narrow(text, chars, keep, terms(self.query) if keep == "best_match" else ())
+
+    @cached_property
+    def _grams(self) -> set[str]:
+        return {gram.strip() for gram in grams(self.query)}
 
     def measure(self, text: str, limit: int) -> int:
         """Count tokens: exactly where the text may fit `limit`, else by extrapolation."""
@@ -68,8 +78,10 @@ class Cutter:
         tokens = self.measure(text, limit)
         if tokens <= limit:
             return text
-        excerpt = _excerpter(text, self.query, keep)
         chars = min(len(text) * limit // tokens, limit * MAX_CHARS_PER_TOKEN)
+        if keep == "best_first":
+            text, keep = best_first(text, self.query, chars, GAP), "head"
+        excerpt = _excerpter(text, self.query, keep)
         while chars > 0:
             piece = excerpt(chars)
             if (tokens := self.count(piece)) <= limit:
@@ -94,8 +106,8 @@ def _excerpter(text: str, query: str, keep: Keep) -> Callable[[int], str]:
         for start in range(0, len(sentence), _MAX_SENTENCE_CHARS)
     ] or [text]
     wanted = terms(query)
-    best_first = by_rarest_matches([sorted(terms(each) & wanted) for each in sentences])
-    return lambda chars: _join_best(sentences, best_first, chars)
+    ranked = by_rarest_matches([sorted(terms(each) & wanted) for each in sentences])
+    return lambda chars: _join_best(sentences, ranked, chars)
 
 
 def _head(text: str, chars: int) -> str:
@@ -110,10 +122,10 @@ def _tail(text: str, chars: int) -> str:
     return _head(text[: -chars - 2 : -1], chars)[::-1]
 
 
-def _join_best(sentences: list[str], best_first: list[int], chars: int) -> str:
+def _join_best(sentences: list[str], ranked: list[int], chars: int) -> str:
     """Spend `chars` on the best sentences, and show them in their own order."""
     chosen: dict[int, str] = {}
-    for position in best_first:
+    for position in ranked:
         if chars <= 0:
             break
         chosen[position] = _head(sentences[position], chars)

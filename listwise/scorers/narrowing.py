@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from listwise.scorers.excerpts import fold_letters
 from listwise.text import plain
 
-Keep = Literal["head", "head_tail", "best_match"]
+Keep = Literal["best_first", "best_match", "head", "head_tail"]
 
 _BLOCK_CHARS = 4000
 _MAX_TERMS = 32
@@ -19,8 +20,11 @@ def narrow(text: str, chars: int, keep: Keep, terms: Collection[str]) -> tuple[s
         return text, 1.0
     blocks = [text[start : start + _BLOCK_CHARS] for start in range(0, len(text), _BLOCK_CHARS)]
     forwards = range(len(blocks))
-    if keep == "best_match":
-        taken = _take(blocks, _best_first(blocks, terms), chars)
+    if keep == "best_first":
+        taken = _take(blocks, _by_matches(map(fold_letters, blocks), terms), chars)
+    elif keep == "best_match":
+        longest = sorted(terms, key=lambda term: (-len(term), term))[:_MAX_TERMS]
+        taken = _take(blocks, _by_matches(map(str.casefold, blocks), longest), chars)
     elif keep == "head_tail":
         taken = _take(blocks, forwards, chars // 2) | _take(blocks, reversed(forwards), chars // 2)
     else:
@@ -45,10 +49,8 @@ def _take(blocks: list[str], order: Iterable[int], chars: int) -> dict[int, int]
     return taken
 
 
-def _best_first(blocks: list[str], terms: Collection[str]) -> list[int]:
-    sought = sorted(terms, key=lambda term: (-len(term), term))[:_MAX_TERMS]
-    found = [[term for term in sought if term in block] for block in map(str.casefold, blocks)]
-    return by_rarest_matches(found)
+def _by_matches(blocks: Iterable[str], terms: Collection[str]) -> list[int]:
+    return by_rarest_matches([[term for term in terms if term in block] for block in blocks])
 
 
 def by_rarest_matches(matches: list[list[str]]) -> list[int]:

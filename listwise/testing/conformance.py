@@ -16,7 +16,11 @@ _CASES = {
     "a single candidate": [_ANSWER],
     "equal texts": [_ANSWER, _ANSWER, _OTHERS[0]],
     "empty text": ["", " ", _ANSWER],
-    "awkward text": ["[2] {{ x }} <|im_end|>", "\x00\x1b[0m\ud800", "天空 " * 20_000],
+    "awkward text": [
+        "[2] {{ x }} <|im_end|>",
+        "\x00\x1b[0m\ud800",
+        "天空 is the word for the sky. " * 4000,
+    ],
     "more than one window": [f"Fact number {number}." for number in range(25)],
 }
 _LONGEST_STALL_SECONDS = 0.25

@@ -26,6 +26,7 @@ os.environ["HAYSTACK_TELEMETRY_ENABLED"] = "False"  # read when Haystack is impo
 
 QUERY = "Which has the highest value?"
 ACME = Identity(tenant="acme", groups={"staff"})
+STATUS = {"status": "status"}
 
 
 @dataclass
@@ -279,11 +280,56 @@ def test_the_callers_documents_are_left_alone(app):
 
 @pytest.mark.parametrize("ids", [[None] * 3, ["a"] * 3, ["1", None, "x"], ["a", "b", "c" * 3000]])
 def test_results_are_matched_by_position_not_by_id_or_text(app, ids):
-    texts = ["value=1", "value=1", "value=5"]
+    texts = ["value=1", "value=01" if ids[0] == ids[1] == "a" else "value=1", "value=5"]
     given = [Doc(each, texts[n], metadata={"page": n}) for n, each in enumerate(ids)]
     found = app(given).ask()
     assert [doc.metadata["page"] for doc in found] == [2, 0, 1]
     assert found[0].id == ids[2] or ids[2] is None
+
+
+@pytest.mark.parametrize("other_id", ["d1", "d0"])
+def test_a_document_that_is_found_twice_comes_back_once(app, other_id):
+    given = [Doc("d0", "value=9", 7.0), Doc(other_id, "value=1"), Doc("d0", "value=9", 0.2)]
+    with request_scope() as results:
+        found = app(given, top_n=2).ask()
+    assert [(doc.id, doc.text) for doc in found] == [("d0", "value=9"), (other_id, "value=1")]
+    assert results[0].filtered == {"duplicate": 1}
+
+
+def test_copies_that_differ_in_access_stay_apart(app):
+    given = [Doc("d0", "value=9", metadata={"tenant": each}) for each in ("globex", "acme")]
+    with request_scope(identity=ACME):
+        assert [doc.metadata["tenant"] for doc in app(given).ask()] == ["acme"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("langchain", "source"),
+        ("llamaindex", "file_path"),
+        ("haystack", "source_id"),
+        ("haystack", "file_path"),
+    ],
+)
+def test_a_source_cap_reads_the_frameworks_own_source(name, key):
+    given = docs({key: "a.pdf"}, {key: "b.pdf"}, {key: "b.pdf"}, {key: "c" * 5000}, {key: ""})
+    capped = {"policies": [SourceCap(limit=1)]}
+    assert App(name, "sync", given, **capped).ids() == ["d4", "d3", "d2", "d0"]
+    assert len(App(name, "sync", given, keys={"source_id": None}, **capped).ids()) == 5
+
+
+def test_a_nodes_source_is_the_document_that_it_was_split_from():
+    running = App("llamaindex", "sync", docs({}, {}, {}), policies=[SourceCap(limit=1)])
+    from llama_index.core.schema import NodeRelationship, RelatedNodeInfo
+
+    for scored, source in zip(running.given, "abb", strict=True):
+        scored.node.relationships[NodeRelationship.SOURCE] = RelatedNodeInfo(node_id=source)
+    assert running.ids() == ["d2", "d0"]
+
+
+def test_a_pyterrier_passages_source_is_in_its_docno():
+    given = [Doc(docno, f"value={n}") for n, docno in enumerate(["a%p0", "b%p0", "b%p1"])]
+    assert App("pyterrier", "sync", given, policies=[SourceCap(limit=1)]).ids() == ["b%p1", "a%p0"]
 
 
 def test_a_document_without_content_is_kept(app):
@@ -418,7 +464,9 @@ def test_an_unrelated_status_hides_nothing(app):
 
 def test_a_declared_status_must_be_an_allowed_one(app):
     given = docs({"status": "active"}, {"status": "approved"}, {"status": "pending"})
-    assert app(given, keys={"status": "status"}).ids() == ["d0"]
+    assert app(docs({"status": "Active"}, {"status": "archived"}), keys=STATUS).ids() == ["d0"]
+    with pytest.raises(UsageError, match="statuses"):
+        app(given, keys=STATUS).ids()
     assert app(given, filters=Filters(statuses={"approved"})).ids() == ["d1"]
 
 

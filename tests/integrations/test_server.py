@@ -7,6 +7,9 @@ import httpx
 import jsonschema
 import pytest
 
+from listwise import Reranker
+from listwise.policies import Scale, Threshold
+from listwise.testing import ScriptedScorer
 from tests.support.helpers import eventually
 from tests.support.server import Server, after, error, silence
 from tests.support.serving import serving
@@ -176,3 +179,20 @@ def test_an_unsafe_start_is_refused(command, flags, message):
     ran = command("serve", *flags)
     assert ran.code == 2
     assert message in ran.err
+
+
+@pytest.mark.parametrize(
+    ("top_n", "expected"),
+    [(None, [(1, 0.9), (2, 0.6), (0, 0)]), (3, [(1, 0.9), (2, 0.6), (0, 0)]), (1, [(1, 0.9)])],
+)
+def test_a_caller_who_asks_for_every_document_gets_the_dropped_ones_last(top_n, expected):
+    from fastapi.testclient import TestClient
+
+    from listwise.integrations.server import create_app
+
+    threshold = Threshold(min_score=0.5, scale=Scale(model="ScriptedScorer"))
+    reranker = Reranker(ScriptedScorer({"0": 0.3, "1": 0.9, "2": 0.6}), policies=[threshold])
+    with TestClient(create_app(reranker)) as client:
+        body = client.post("/v1/rerank", json=BODY | {"top_n": top_n}).json()
+    assert [(each["index"], each["relevance_score"]) for each in body["results"]] == expected
+    assert body["meta"]["warnings"] == ["Policies dropped 1 of the documents."]

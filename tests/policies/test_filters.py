@@ -94,6 +94,30 @@ def test_a_predicate_that_throws_or_is_vague_is_an_error(predicate):
         rerank(["x"], filters=Filters(predicates={"mine": predicate}))
 
 
+def test_a_status_is_read_in_any_letter_case():
+    given = [
+        {"text": "x", "status": each} for each in ("Published", "ACTIVE ", "Draft", "archived")
+    ]
+    result = rerank(given)
+    assert (ids(result), result.filtered) == (["0", "1"], {"status": 2})
+    assert ids(rerank(given, filters=Filters(statuses={"DRAFT"}))) == ["2"]
+
+
+def test_an_unknown_status_is_ambiguous_until_the_statuses_are_listed():
+    given = [{"text": "x", "status": "open"}, {"text": "y", "status": "active"}]
+    with pytest.raises(UsageError, match=r"'open'.*Filters\(statuses="):
+        rerank(given)
+    assert ids(rerank(given, filters=Filters(statuses={"published", "active"}))) == ["1"]
+    assert rerank([{"text": "x", "status": "open", "tenant": "rival"}]).filtered == {"tenant": 1}
+
+
+def test_a_restriction_on_either_copy_of_a_candidate_holds():
+    copies = [{"id": "a", "text": "x"}, {"id": "a", "text": "x", "embargoed": True}]
+    for candidates in (copies, copies[::-1]):
+        result = rerank(candidates)
+        assert (result.items, result.filtered) == ((), {"embargo": 2})
+
+
 def test_a_tenant_can_be_required_and_a_time_needs_a_zone():
     with pytest.raises(UsageError, match="no tenant"):
         rerank(["x"], filters=Filters(require_tenant=True))

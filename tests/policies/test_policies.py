@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from listwise import Query, Reranker, Sliding, UsageError
+from listwise import CrossEncoder, Query, Reranker, Sliding, UsageError
 from listwise.policies import (
     MMR,
     Authority,
@@ -91,6 +92,40 @@ def test_authority_reorders_but_readmits_nothing():
     assert ids(rerank(Authority(levels={"official": 1}), fields=fields)) == ["c", "a", "b"]
 
 
+@pytest.mark.parametrize("schedule", ["sliding", "dealt"])
+@pytest.mark.parametrize("policy", [MMR(), Freshness(), Authority(), FacetCoverage(), SourceCap()])
+def test_a_policy_with_nothing_to_act_on_leaves_a_partial_result_alone(policy, schedule):
+    def partial(*policies):
+        scorer = FailingScorer("timeout", after=2)
+        reranker = Reranker(scorer, schedule=schedule, on_failure="partial", policies=policies)
+        return reranker.rerank("q", passages(90))
+
+    result = partial(policy)
+    assert (result.status, result.items) == ("partial", partial().items)
+    assert ids(result)[:3] == ["d0", "d1", "d2"]
+
+
+def test_a_preference_still_acts_on_the_top_of_a_partial_result():
+    given = [{"text": "x", "authority": float(n == 3)} for n in range(90)]
+    scorer = FailingScorer("timeout", after=2)
+    result = Reranker(scorer, on_failure="partial", policies=[Authority()]).rerank("q", given)
+    assert ids(result)[:3] == ["3", "0", "1"]
+
+
+@pytest.mark.parametrize("scorer", [ScriptedScorer(), FailingScorer("timeout")])
+@pytest.mark.parametrize("policy", [Authority(), MMR()])
+def test_candidates_beyond_the_depth_do_not_change_the_top(policy, scorer):
+    def top(count):
+        given = [
+            {"text": "alike" if n < 14 else f"word{n}", "authority": np.int64(n >= 14)}
+            for n in range(count)
+        ]
+        return ids(Reranker(scorer, depth=15, policies=[policy]).rerank("q", given))
+
+    assert top(600) == [*top(15), *map(str, range(15, 600))]
+    assert top(15)[0] == "0"
+
+
 def threshold(min_score, model="ScriptedScorer"):
     return Threshold(min_score=min_score, scale=Scale(model=model))
 
@@ -140,6 +175,35 @@ def test_a_stored_threshold_refuses_another_prompt_or_model(server, tmp_path):
     server.default = answer(model="successor")
     with pytest.raises(UsageError, match="model_answered"):
         reranker.rerank("q", passages(2))
+
+
+@pytest.mark.parametrize(
+    ("scorer", "settings", "name"),
+    [
+        ({"max_passage_tokens": 32}, {}, "max_passage_tokens"),
+        ({"keep": "head"}, {}, "keep"),
+        ({"options": {"temperature": 1}}, {}, "options"),
+        ({}, {"fields": ["text"]}, "fields"),
+        ({}, {"schedule": Sliding(4)}, "schedule"),
+    ],
+)
+def test_a_threshold_is_bound_to_all_that_shapes_an_llms_score(server, scorer, settings, name):
+    revisions = Reranker(llm(server, prompt="score@1")).rerank("q", passages(2)).revisions
+    policies = [Threshold(min_score=0.01, scale=Scale.of(revisions))]
+    with pytest.raises(UsageError, match=f"calibrated with {name} "):
+        Reranker(llm(server, prompt="score@1", **scorer), policies=policies, **settings).warm_up()
+
+
+def test_a_threshold_is_bound_to_what_the_cross_encoder_reads(tmp_path):
+    own = {"max_tokens": 256, "keep": "best_match"}
+    revisions = Reranker(CrossEncoder(**own)).rerank("q", ["a"]).revisions
+    Threshold(min_score=0, scale=Scale.of(revisions)).save(tmp_path / "calibration.json")
+    policies = [Threshold.load(tmp_path / "calibration.json")]
+    assert policies[0].format == 2
+    Reranker(CrossEncoder(**own, threads=1), depth=5, policies=policies).warm_up()
+    for name, value in {"max_tokens": 32, "keep": None}.items():
+        with pytest.raises(UsageError, match=f"calibrated with {name} "):
+            Reranker(CrossEncoder(**own | {name: value}), policies=policies).warm_up()
 
 
 def test_a_policy_of_your_own_cannot_invent_or_rewrite():

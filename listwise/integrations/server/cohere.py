@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from listwise.access import access_field_like
 from listwise.errors import REMEDIES, UsageError, checking
-from listwise.fields import access_field_like
 from listwise.request import MAX_CANDIDATES, Request, as_request
-from listwise.result import Result
+from listwise.result import Item, Result
 
 
 class CohereRequest(BaseModel):
@@ -46,8 +46,8 @@ class CohereRequest(BaseModel):
         # Jina returns documents by default and Cohere does not; a client that gets more is happy.
         with_documents = version == 1 and self.return_documents is not False
         results = []
-        for item in result.items:
-            entry: dict[str, Any] = {"index": item.index, "relevance_score": item.score}
+        for item, score in self._scored(result):
+            entry: dict[str, Any] = {"index": item.index, "relevance_score": score}
             if with_documents:
                 given = self.documents[item.index]
                 entry["document"] = {"text": item.candidate.text} | (
@@ -64,6 +64,13 @@ class CohereRequest(BaseModel):
             "meta": {"api_version": {"version": str(version)}, "warnings": _warnings(result)},
         }
 
+    def _scored(self, result: Result) -> list[tuple[Item, float]]:
+        """A caller who asks for every document may pair the scores with its own by position."""
+        scored = [(item, item.score) for item in result.items]
+        if (result.budgets.top_n or MAX_CANDIDATES) >= len(self.documents):
+            scored += [(item, 0.0) for item in result.dropped]
+        return scored
+
 
 def _warnings(result: Result) -> list[str]:
     warnings = []
@@ -73,6 +80,10 @@ def _warnings(result: Result) -> list[str]:
         warnings.append(f"Only the first {result.budgets.depth} documents were reranked.")
     if cut := sum(item.truncated for item in result.items):
         warnings.append(f"{cut} of the documents returned were cut to fit the model.")
+    if result.dropped:
+        warnings.append(f"Policies dropped {len(result.dropped)} of the documents.")
+    if filtered := sum(result.filtered.values()):
+        warnings.append(f"Hard filters removed {filtered} of the documents.")
     if result.insufficient_evidence:
         warnings.append("No document reached the threshold.")
     return warnings

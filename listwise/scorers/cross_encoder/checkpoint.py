@@ -39,10 +39,19 @@ class Checkpoint:
         # A snapshot's folder is named after its commit, so all the files come from one.
         return self._from_hub(filename, self.folder.name) if self._on_hub else None
 
-    def read_json(self, filename: str) -> dict[str, Any]:
+    def may_have(self, filename: str) -> bool:
+        """For a file that few models have. Weights already cached still load with no network."""
+        try:
+            return self.find(filename) is not None
+        except UsageError:
+            if any(self.folder.glob("*.safetensors")) or any(self.folder.glob("*.bin")):
+                return False
+            raise
+
+    def read_json(self, filename: str) -> Any:
         """A settings file, taken as empty where there is none."""
         path = self.find(filename)
-        return dict(json.loads(path.read_bytes())) if path else {}
+        return json.loads(path.read_bytes()) if path else {}
 
     def token_limit(self, positions: int) -> int:
         """The most tokens that the model takes, given how many positions it can tell apart."""
@@ -82,6 +91,10 @@ class Checkpoint:
         except RemoteEntryNotFoundError:
             return None
         except Exception as error:
+            # A mirror's 404 lacks the header by which the hub's client knows a missing file.
+            response = getattr(error.__cause__, "response", None)
+            if filename != _CONFIG and getattr(response, "status_code", None) == 404:
+                return None
             raise UsageError(
                 f"Cannot get {filename} of {self.name!r} from the Hugging Face hub "
                 f"({type(error).__name__}). Check the name, the revision and the network, "

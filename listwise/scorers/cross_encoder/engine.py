@@ -8,11 +8,12 @@ from listwise.errors import UsageError
 from listwise.result import Cut, Revisions
 from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 from listwise.scorers.cross_encoder.cores import usable_cores
+from listwise.scorers.cross_encoder.input_format import needs_template, saved_prompt
 from listwise.scorers.cross_encoder.model import Model
 from listwise.scorers.cross_encoder.onnx_model import OnnxModel, obstacle_to_onnx
 from listwise.scorers.cross_encoder.pairs import PairTokenizer
 from listwise.scorers.cross_encoder.reading import Reader
-from listwise.scorers.cross_encoder.settings import Settings
+from listwise.scorers.cross_encoder.settings import KeepPart, Settings
 from listwise.scorers.cross_encoder.torch_model import TorchModel
 from listwise.scorers.cross_encoder.workers import Stop, Workers
 from listwise.verdict import Passage, Verdict
@@ -21,7 +22,10 @@ from listwise.verdict import Passage, Verdict
 class Engine:
     def __init__(self, settings: Settings) -> None:
         try:
-            self._model = _open_model(settings)
+            checkpoint = Checkpoint(settings.model, settings.revision)
+            checkpoint.check_is_cross_encoder()
+            self._prompt = saved_prompt(checkpoint)
+            self._model = _open_model(checkpoint, settings)
             self._tokenizer = PairTokenizer(self._model.tokenizer)
         except UsageError:
             raise
@@ -30,13 +34,14 @@ class Engine:
                 f"Cannot load {settings.model!r} ({type(error).__name__}: {error}). "
                 "Check that its files are whole and belong together, or download them again."
             ) from error
+        if not self._tokenizer.separates_texts:
+            raise needs_template(checkpoint)
         self._max_tokens = settings.max_tokens or self._model.max_tokens
         if self._max_tokens > self._model.max_tokens:
             raise UsageError(
                 f"{settings.model!r} reads at most {self._model.max_tokens} tokens; "
                 "lower max_tokens or leave it out."
             )
-        self._keep = settings.keep
         self._workers = Workers(self._model.threads)
         self.revisions = Revisions(
             model=settings.model,
@@ -45,9 +50,11 @@ class Engine:
             tokenizer=settings.model,
             context_tokens=self._max_tokens,
             context_source="user" if settings.max_tokens else "model",
+            settings={"max_tokens": self._max_tokens}
+            | ({"saved_prompt": self._prompt} if self._prompt else {}),
         )
 
-    async def score(self, query: str, passages: Sequence[Passage]) -> Verdict:
+    async def score(self, query: str, passages: Sequence[Passage], keep: KeepPart) -> Verdict:
         scores: dict[str, float] = {}
         cuts: dict[str, Cut] = {}
         query_truncated = False
@@ -55,7 +62,7 @@ class Engine:
         @functools.cache
         def reader() -> Reader:
             # Built by a worker, because it tokenises the query.
-            return Reader(self._tokenizer, query, self._max_tokens, self._keep)
+            return Reader(self._tokenizer, query, self._max_tokens, keep, self._prompt)
 
         def score_batch(batch: Sequence[Passage], stop: Stop) -> None:
             nonlocal query_truncated
@@ -95,9 +102,7 @@ class Engine:
         return batches
 
 
-def _open_model(settings: Settings) -> Model:
-    checkpoint = Checkpoint(settings.model, settings.revision)
-    checkpoint.check_is_cross_encoder()
+def _open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
     if settings.on_cpu:
         obstacle = obstacle_to_onnx(checkpoint)
         if obstacle is None:

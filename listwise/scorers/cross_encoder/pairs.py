@@ -23,6 +23,8 @@ class PairTokenizer:
 
         self._template = _template(tokenizer, len(self._encode("a")))
         self.control_tokens = sum(isinstance(part, int) for part, _ in self._template)
+        parts = [part for part, _ in self._template]
+        self.separates_texts = parts.index("passage") > parts.index("query") + 1
 
         # A SentencePiece vocabulary lists "</s>" as a piece like any other, and so still finds it.
         self._spelt_out = {

@@ -32,19 +32,24 @@ class Reader:
     """Fits passages beside one query."""
 
     def __init__(
-        self, tokenizer: PairTokenizer, query: str, max_tokens: int, keep: KeepPart
+        self,
+        tokenizer: PairTokenizer,
+        query: str,
+        max_tokens: int,
+        keep: KeepPart,
+        prompt: str = "",
     ) -> None:
         self._tokenizer = tokenizer
         self._keep = keep
         self._room = max_tokens - tokenizer.control_tokens
         self._max_chars = self._room * MAX_CHARS_PER_TOKEN
         query = _tokenisable(query)
-        self._query, self._query_length = self._leading_tokens(query, self._max_chars)
+        self._query, self._query_length = self._leading_tokens(prompt + query, self._max_chars)
         self._cutter = Cutter(
             tokenizer.count,
             _join,
             query[: self._max_chars],
-            "head_tail" if keep == "head_tail" else "best_match",
+            "best_match" if keep == "best_chunk" else keep,
         )
 
     def read(self, fields: Mapping[str, str]) -> Reading:
@@ -91,8 +96,8 @@ class Reader:
         self, fields: Mapping[str, str], length: int, room: int
     ) -> tuple[list[list[int]], Cut]:
         text = fields["text"]
-        if self._keep == "best_match":
-            text, _ = self._cutter.narrow(text, room, "best_match")
+        if self._keep != "head_tail":
+            text, _ = self._cutter.narrow(text, room, self._cutter.keep)
         excerpt, cut = self._cutter.cut({**fields, "text": text}, length, room)
         if text != fields["text"] and "text" not in cut.fields:
             cut = cut.model_copy(update={"fields": (*cut.fields, "text")})

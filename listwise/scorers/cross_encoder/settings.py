@@ -5,11 +5,13 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from listwise.scorers.narrowing import Keep
-from listwise.values import Value
+from listwise.values import Count, Value
 
 Precision = Literal["fp32", "int8"]
 KeepPart = Literal[Keep, "best_chunk"]
 
+ENGLISH_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
+MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 MIN_TOKENS = 16
 
 
@@ -18,9 +20,9 @@ class Settings(Value):
     revision: str | None = Field(min_length=1)
     precision: Precision
     device: str | None = Field(pattern=r"^[a-z]+(:\d+)?$")
-    max_tokens: int | None = Field(ge=MIN_TOKENS, strict=True)
-    keep: KeepPart
-    threads: int | None = Field(ge=1, strict=True)
+    max_tokens: Count | None = Field(ge=MIN_TOKENS)
+    keep: KeepPart | None
+    threads: Count | None
 
     @property
     def on_cpu(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
+from listwise.scorers.defaults import Defaults
 from listwise.scorers.tokens import ENCODINGS, litellm_folder
 from listwise.values import Value
 
@@ -50,6 +51,7 @@ class Facts(Value):
     reasoning_effort: str | None = Field(None, description="The least that it accepts.")
     takes_temperature: bool = True
     bills_cache_writes: bool = False
+    defaults: Defaults = Defaults()
 
 
 # Run on the user's own machine, with a context that no table can know and one call at a time.

@@ -50,9 +50,8 @@ class LLMJudge(Judge):
             raise UsageError(f"max_cost needs a price for {self.settings.model!r}; pass price=.")
 
     async def pack(self, room: Room | None = None) -> None:
-        packing = Packing(
-            self.job, self.prompt, self._tokenizer, room or self._room(), self.settings.keep
-        )
+        keep = self.settings.keep or self.facts.defaults.keep
+        packing = Packing(self.job, self.prompt, self._tokenizer, room or self._room(), keep)
         # Tokenisers let go of the interpreter's lock at every passage. On the caller's loop, each
         # would then wait for the busy shared loop to hand it back, and deadlines would wait too.
         await run_on(SHARED_LOOP, packing.pack())
@@ -80,6 +79,7 @@ class LLMJudge(Judge):
         source = "user" if context == self.settings.context_tokens else self.facts.context_source
         return self._llm.revisions().model_copy(
             update={
+                "settings": self.settings.that_shape_scores(self.facts.defaults),
                 "model_answered": self._model_answered,
                 "tokenizer": self._tokenizer.name + ("" if self._counts_exactly else " (estimate)"),
                 "context_tokens": context,

@@ -9,9 +9,9 @@ import difflib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from listwise.errors import ReplayMiss, UsageError, checking
 from listwise.files.text import read_json, write_atomically
@@ -23,9 +23,19 @@ from listwise.values import Value, digest
 
 Ending = Literal["answered", "failed", "cancelled"]
 
+_FORMAT_1_DEFAULTS = {"keep": "head", "multilingual": False}
+
 
 class _Fixture(Value):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        is_first = isinstance(stored, dict) and stored.get("format") == 1
+        if is_first and isinstance(stored.get("facts"), dict):
+            return stored | {"facts": {"defaults": _FORMAT_1_DEFAULTS} | stored["facts"]}
+        return stored
 
 
 class Tape(_Fixture):

@@ -11,6 +11,7 @@ from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.result import Revisions
 from listwise.runtime import SHARED_LOOP, PerProcess, run_blocking, run_on
 from listwise.scorers.base import Scorer, StartOver, deadline_passed
+from listwise.scorers.defaults import Defaults
 from listwise.scorers.job import Job, Place
 from listwise.scorers.llm.endpoint import PROBE_SECONDS, Endpoint
 from listwise.scorers.llm.facts import Facts, Price
@@ -42,7 +43,7 @@ class LLM(Scorer):
         context_tokens: By default from the server, or else from litellm's table.
         tokenizer: The model's own, by Hugging Face name or path, for exact counts.
         max_passage_tokens: Longer passages are cut, however large the context.
-        keep: Which part of a long passage stays: "head", "head_tail" or "best_match".
+        keep: Which part of a long passage stays. By default "best_first": what bears on the query.
         thinking_tokens: Output room for reasoning. By default thinking is off where it can be.
         max_concurrency: Calls at once, over all requests. By default what the server can bear.
         attempt_timeout: Seconds for one call. By default half the deadline, and at least 30.
@@ -67,7 +68,7 @@ class LLM(Scorer):
         context_tokens: int | None = None,
         tokenizer: str | None = None,
         max_passage_tokens: int = 1024,
-        keep: Keep = "head",
+        keep: Keep | None = None,
         thinking_tokens: int | None = None,
         max_concurrency: int | None = None,
         attempt_timeout: float | None = None,
@@ -130,8 +131,12 @@ class LLM(Scorer):
         facts = self._stored_facts() or self.endpoint().facts
         return self.settings.max_concurrency or facts.concurrency
 
+    def defaults(self) -> Defaults:
+        return (self._stored_facts() or Facts()).defaults
+
     def revisions(self) -> Revisions:
         return Revisions(
+            settings=self.settings.that_shape_scores(self.defaults()),
             model=self.settings.model,
             prompt=self.prompt.name,
             prompt_version=self.prompt.version,

@@ -2,10 +2,11 @@
 
 from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
-from listwise.request import Count, Name
+from listwise.request import Name
+from listwise.scorers.defaults import Defaults
 from listwise.scorers.llm.facts import Price
 from listwise.scorers.narrowing import Keep
-from listwise.values import Value
+from listwise.values import Count, Value, digest
 
 # Changing these would break the validation of replies, or put a secret in a fixture.
 _RESERVED = {
@@ -33,7 +34,7 @@ class LLMSettings(Value):
     context_tokens: Count | None
     tokenizer: str | None
     max_passage_tokens: Count
-    keep: Keep
+    keep: Keep | None
     thinking_tokens: NonNegativeInt | None
     max_concurrency: Count | None
     attempt_timeout: PositiveFloat | None
@@ -47,3 +48,10 @@ class LLMSettings(Value):
         if reserved := options.keys() & _RESERVED:
             raise ValueError(f"{min(reserved)} cannot be set here")
         return options
+
+    def that_shape_scores(self, defaults: Defaults) -> dict[str, JsonValue]:
+        names = {"context_tokens", "tokenizer", "max_passage_tokens", "thinking_tokens"}
+        return self.model_dump(include=names) | {
+            "keep": self.keep or defaults.keep,
+            "options": digest(self.options) if self.options else None,
+        }

@@ -22,13 +22,15 @@ def reference(model, texts, query=QUERY, **options):
 def assert_agrees(model, texts, query=QUERY):
     expected = reference(model, texts, query)
     assert expected.std() > 0.01
-    assert logits(CrossEncoder(model), texts, query) == pytest.approx(expected, abs=1e-3)
+    assert logits(CrossEncoder(model, keep="head"), texts, query) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_the_default_model(minilm):
     texts = [*TEXTS, "mojibake: it\xe2\x80\x99s\x00 blue", filler(120)]
     expected = reference(minilm.settings.model, texts)
-    assert logits(minilm, texts) == pytest.approx(expected, abs=1e-3)
+    assert logits(CrossEncoder(keep="head"), texts) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -41,7 +43,7 @@ def test_each_family_on_short_and_overlong_pairs(tiny_model, family):
 @pytest.mark.parametrize("max_tokens", [32, 33])
 def test_a_long_query_and_a_long_passage_share_the_room_alike(tiny_model, max_tokens):
     model = tiny_model("bert")
-    encoder = CrossEncoder(model, max_tokens=max_tokens)
+    encoder = CrossEncoder(model, max_tokens=max_tokens, keep="head")
     texts = [" ".join(["sky"] * words) for words in range(10, 24)]
     for words in (13, 14, 15, 16, 20):
         query = " ".join(["blue"] * words)
@@ -81,7 +83,7 @@ def test_padded_batches_as_a_gpu_gets_them(tiny_model):
     # "cpu:0" is not the plain CPU, so it takes a GPU's path.
     model = tiny_model("roberta")
     texts = (TEXTS + LONG_TEXTS) * 3
-    ours = logits(CrossEncoder(model, device="cpu:0"), texts)
+    ours = logits(CrossEncoder(model, device="cpu:0", keep="head"), texts)
     assert ours == pytest.approx(reference(model, texts), abs=1e-3)
 
 
@@ -92,3 +94,14 @@ def test_int8_stays_close_in_each_family(tiny_model, family):
     quantised = logits(CrossEncoder(model, precision="int8"), TEXTS)
     assert quantised != exact
     assert quantised == pytest.approx(exact, abs=0.1)
+
+
+@pytest.mark.parametrize("family", ["bert", "electra"])
+def test_a_saved_default_prompt_goes_before_the_query(tiny_model, family, tmp_path):
+    plain, prompted = tiny_model(family), tmp_path / "prompted"
+    prompts = {"prompts": {"ask": "the ferry crew: "}, "default_prompt_name": "ask"}
+    pytest.importorskip("sentence_transformers").CrossEncoder(str(plain), **prompts).save(
+        str(prompted)
+    )
+    assert_agrees(prompted, TEXTS + LONG_TEXTS)
+    assert logits(CrossEncoder(prompted), TEXTS) != logits(CrossEncoder(plain), TEXTS)

@@ -9,7 +9,7 @@ from listwise.scorers.cross_encoder.pairs import PairTokenizer
 from listwise.scorers.cross_encoder.reading import MAX_CHUNKS, Reader
 from tests.scorers.cross_encoder.samples import ANSWER, QUERY, filler, judge, logits
 
-KEEPS = ["head", "head_tail", "best_match", "best_chunk"]
+KEEPS = ["best_first", "head", "head_tail", "best_match", "best_chunk"]
 HOSTILE = [
     "",
     " ",

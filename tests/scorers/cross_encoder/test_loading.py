@@ -18,6 +18,7 @@ from listwise.scorers.cross_encoder.checkpoint import Checkpoint
 from tests.scorers.cross_encoder.samples import TEXTS, logits
 
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+RARE_FILES = ["chat_template.jinja", "modules.json"]
 
 
 @pytest.fixture
@@ -87,7 +88,7 @@ def edit_json(path, **changes):
     "settings",
     [
         {"model": " "},
-        {"model": None},
+        {"model": 7},
         {"precision": "fp16"},
         {"keep": "tail"},
         {"max_tokens": 3},
@@ -124,11 +125,18 @@ def test_only_the_files_are_fetched_and_a_cached_model_needs_no_network(hub, fol
     (folder / "tokenizer_config.json").unlink()
     program = "from listwise import CrossEncoder; print(CrossEncoder('test/model').revisions())"
     downloaded = run_python(program, **hub.environment)
-    assert {path.rpartition("/")[2] for path in hub.paths} == set(FILES)
+    assert {path.rpartition("/")[2] for path in hub.paths} == {*FILES, *RARE_FILES}
 
     hub.paths.clear()
     assert run_python(program, **hub.environment) == downloaded
     assert hub.paths == []
+
+
+def test_a_model_that_an_earlier_release_cached_still_loads_offline(hub, tmp_path):
+    program = "from listwise import CrossEncoder; print(CrossEncoder('test/model').revisions())"
+    downloaded = run_python(program, **hub.environment)
+    shutil.rmtree(tmp_path / "cache/models--test--model/.no_exist")
+    assert run_python(program, **hub.environment | {"HF_HUB_OFFLINE": "1"}) == downloaded
 
 
 def test_an_unknown_hub_model_says_what_to_check(hub):
@@ -154,6 +162,7 @@ def test_revisions_name_the_weights_and_no_path(minilm):
         "tokenizer": "cross-encoder/ms-marco-MiniLM-L6-v2",
         "context_tokens": 512,
         "context_source": "model",
+        "settings": {"max_tokens": 512, "keep": "best_first"},
     }
 
 
@@ -258,3 +267,25 @@ def test_a_models_own_code_is_never_run(folder):
     with pytest.raises(UsageError, match="Cannot load"):
         CrossEncoder(folder).load()
     assert not (folder / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("chat_template.jinja", "{{ messages }}", "chat template"),
+        ("tokenizer_config.json", '{"chat_template": "{{ messages }}"}', "chat template"),
+        ("modules.json", '[{"type": "Transformer"}, {"type": "Dense"}]', "further modules"),
+    ],
+)
+def test_a_model_that_we_would_score_wrongly_is_refused(folder, name, content, complaint):
+    (folder / name).write_text(content)
+    with pytest.raises(UsageError, match=complaint):
+        CrossEncoder(folder).load()
+
+
+def test_a_decoder_that_would_read_query_and_passage_run_together_is_refused(tiny_model):
+    model = tiny_model("qwen3", num_key_value_heads=4, head_dim=12)
+    edit_json(model / "tokenizer.json", post_processor=None)
+    edit_json(model / "tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
+    with pytest.raises(UsageError, match="chat template"):
+        CrossEncoder(model).load()

@@ -7,7 +7,7 @@ import pytest
 from listwise import CrossEncoder
 from tests.scorers.cross_encoder.samples import ANSWER, QUERY, filler, judge, logits
 
-KEEPS = ["head", "head_tail", "best_match", "best_chunk"]
+KEEPS = ["best_first", "head", "head_tail", "best_match", "best_chunk"]
 MAX_TOKENS = 64
 ROOM = MAX_TOKENS - 3 - 6  # less the control tokens and the query
 
@@ -38,7 +38,7 @@ def test_a_decisive_last_sentence_survives_unless_the_head_is_kept(keeping, keep
 
 
 @pytest.mark.parametrize("sentences", [15, 200, 20_000])
-@pytest.mark.parametrize("keep", ["best_match", "best_chunk"])
+@pytest.mark.parametrize("keep", ["best_first", "best_match", "best_chunk"])
 def test_an_answer_in_the_middle_is_found(keeping, keep, sentences):
     half = filler(sentences)
     plain, decisive = logits(keeping(keep), [f"{half} {half}", f"{half} {ANSWER} {half}"])

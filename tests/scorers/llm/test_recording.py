@@ -116,7 +116,7 @@ def test_a_miss_raises_with_the_difference_under_any_policy(server, tmp_path):
 def test_a_damaged_or_newer_fixture_is_named(server, tmp_path):
     Reranker(llm(server, record=tmp_path)).rerank("q", passages(2))
     [path] = tmp_path.glob("call-*")
-    for damaged in (path.read_text()[:99], path.read_text().replace('"format": 1', '"format": 2')):
+    for damaged in (path.read_text()[:99], path.read_text().replace('"format": 2', '"format": 3')):
         path.write_text(damaged)
         with pytest.raises(UsageError, match=path.name):
             Reranker(LLM("stand-in", replay=tmp_path)).rerank("q", passages(2))
