@@ -15,7 +15,7 @@ from listwise.request import Query
 from listwise.text import without_controls
 from listwise.verdict import Passage
 
-_SAMPLE_PASSAGES = 40
+_SAMPLE_PASSAGES = 20
 _SAMPLE_CHARS = 400
 # The answer may be among the few, and the multilingual model is only a little worse in English.
 _FOREIGN_SHARE = 0.1
@@ -61,8 +61,7 @@ def _middle(text: str) -> str:
 
 
 def _is_foreign(text: str, least_words: int = 4, confidence: float = 0.6) -> bool:
-    # In bytes, so that a Chinese character weighs about as much as the letters that it stands for.
-    if 2 * len("".join(_OTHER_SCRIPT.findall(text)).encode()) > len(_LATIN.findall(text)):
+    if not text.isascii() and _is_in_another_script(text):
         return True
     pieces = text.lower().split()
     words = [found[1] for found in map(_WORD.fullmatch, pieces) if found]
@@ -72,3 +71,8 @@ def _is_foreign(text: str, least_words: int = 4, confidence: float = 0.6) -> boo
     odds = {each["lang"]: each["score"] for each in load_detector().detect(" ".join(words), k=5)}
     # Close relatives, such as Malay and Indonesian, split the vote.
     return bool(odds.pop("en", 0) < 0.03 and sum(sorted(odds.values())[-2:]) > confidence)
+
+
+def _is_in_another_script(text: str) -> bool:
+    # In bytes, so that a Chinese character weighs about as much as the letters that it stands for.
+    return 2 * len("".join(_OTHER_SCRIPT.findall(text)).encode()) > len(_LATIN.findall(text))
