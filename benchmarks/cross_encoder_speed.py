@@ -77,7 +77,7 @@ def gather_contenders(options: argparse.Namespace, sample: list[Request]) -> dic
     """The first is the baseline."""
     ours: dict[str, Contender] = {}
     for precision in ("fp32", "int8"):
-        encoder = CrossEncoder(precision=precision)
+        encoder = CrossEncoder(precision=precision, keep="head")  # as the rivals cut
         reranker = Reranker(encoder, on_failure="raise")
         reranker.rerank("warm", ["up"] * 8)
         ours[f"listwise, {precision}"] = partial(run_ours, reranker)
