@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import Any
 
 ACCESS_FIELDS = ("tenant", "allowed_groups", "status", "valid_from", "valid_until")
 
@@ -14,7 +15,12 @@ WITHHELD_STATUSES = frozenset({
     "unpublished", "withdrawn",
 })  # fmt: skip
 
-_ACCESS_WORD = re.compile(r"(?<![a-z])(tenants?|allowed|acls?)(?![a-z])|^(valid|group)_?(to|ids?)$")
+_ACCESS_WORD = re.compile(
+    r"""(?<![a-z]) (?: tenant | (?:groups|acls?|roles|permissions?|expires|expiry)(?![a-z])
+                     | group_?(?:id|name) | access_?(?:control|l[ei]) )
+        | ^allowed | ^valid_?(?:to|thr|till|before|after|since)""",
+    re.VERBOSE,
+)
 _MAX_NESTING = 4
 _ACCESS_SPELLINGS = {
     "tenant": "tenant",
@@ -38,17 +44,21 @@ def access_field_like(key: str) -> str | None:
     return _ACCESS_SPELLINGS[matches[0]] if matches and letters != "group" else None
 
 
-def stray_restriction(fields: Mapping[object, object], nesting: int = 0) -> str | None:
+def stray_restriction(fields: Mapping[Any, Any], nesting: int = 0) -> str | None:
     """The first key, here or in a nested dict, that looks like a restriction no filter reads."""
     for key, value in fields.items():
         name = str(key)
         if value is None:
             continue
-        if _names_access(name) or (_names_status(name) and is_withheld(value)):
+        misspells_status = not nesting and name.strip().lower() == "status"
+        if misspells_status or _names_access(name) or (_names_status(name) and is_withheld(value)):
             return name
-        nested = isinstance(value, Mapping) and nesting < _MAX_NESTING
-        if nested and (inner := stray_restriction(value, nesting + 1)):  # type: ignore[arg-type]
-            return f"{name}.{inner}"
+        # Of a list, the first item shows what it holds; an embedding need not be walked.
+        is_records = isinstance(value, list) and value and isinstance(value[0], Mapping)
+        for each in value if is_records else [value]:
+            nested = isinstance(each, Mapping) and nesting < _MAX_NESTING
+            if nested and (inner := stray_restriction(each, nesting + 1)):
+                return f"{name}.{inner}"
     return None
 
 

@@ -78,7 +78,8 @@ REMEDIES: dict[Cause, str] = {
     "circuit_open": "The endpoint has been failing; calls resume by themselves when it recovers.",
     "over_budget": "Raise the cap, lower depth, or set reduce_depth on the budget.",
     "scorer_error": "Fix the scorer; on_failure='raise' shows its traceback.",
-    "model_unavailable": "Name the model, as in CrossEncoder(NAME), so that warm_up() loads it.",
+    "model_unavailable": "Let it download once, or name the model to use, as in "
+    "CrossEncoder(NAME), which warm_up() then loads.",
 }
 
 
@@ -139,7 +140,8 @@ def checking(what: str) -> Iterator[None]:
         yield
     except ValidationError as error:
         problems = []
-        for problem in error.errors()[:3]:
+        found = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
+        for problem in found[:3]:
             message = problem["msg"].removeprefix("Value error, ")
             if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
                 message = "unknown field"

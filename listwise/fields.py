@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from listwise.access import access_field_like
 from listwise.errors import UsageError
 from listwise.request import MAX_TEXT_CHARS, Candidate, Query
+from listwise.retrieved import is_missing
 from listwise.verdict import Passage
 
 DEFAULT_FIELDS = ("title", "text")
@@ -37,7 +38,8 @@ def check_field(name: str) -> str:
 
 def read_field(candidate: Candidate, name: str) -> object:
     if name.startswith(_METADATA):
-        return candidate.metadata.get(name.removeprefix(_METADATA))
+        value = candidate.metadata.get(name.removeprefix(_METADATA))
+        return None if is_missing(value) else value
     return getattr(candidate, name)
 
 

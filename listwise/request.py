@@ -99,6 +99,9 @@ class Candidate(Value):
     def _missing_is_unset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        for name in ("tenant", "allowed_groups"):  # as a join leaves it, where it found no rights
+            if given.get(name) is not None and is_missing(given[name]):
+                raise ValueError(f"{name} is NaN. If anyone may see this candidate, give None")
         present = {key: value for key, value in given.items() if not is_missing(value)}
         return {"text": ""} | present if "text" in given else present
 

@@ -21,7 +21,8 @@ def rows_of(given: Any) -> Iterable[Any]:
     is_one_record = hasattr(given, "_fields") or (
         hasattr(given, "keys") and not (hasattr(given, "iloc") and _is_column(given))
     )
-    if is_one_record or hasattr(given, "columns") or isinstance(given, str | bytes | Set):
+    is_names = hasattr(given, "columns") or type(given).__name__ == "Index"
+    if is_one_record or is_names or isinstance(given, str | bytes | Set):
         raise _not_a_list(given)
     try:
         return iter(given)  # type: ignore[no-any-return]
@@ -32,7 +33,9 @@ def rows_of(given: Any) -> Iterable[Any]:
 def as_fields(given: Mapping[Any, Any], known: Collection[str], position: int) -> dict[str, Any]:
     """A dict's `known` keys as they are, and its further keys as `metadata`."""
     text_keys = [key for key in _TEXT_KEYS if key in given]
-    text_key = next((key for key in text_keys if not is_missing(given[key])), None)
+    text_key = next(
+        (key for key in text_keys if not is_missing(given[key]) and given[key] != ""), None
+    )
     fields = {key: value for key, value in given.items() if key in known}
     if text_keys:
         fields["text"] = given[text_key] if text_key else ""
@@ -41,7 +44,7 @@ def as_fields(given: Mapping[Any, Any], known: Collection[str], position: int) -
         for key, value in given.items()
         if key not in known and key != text_key
     }
-    if key := stray_restriction(further):  # type: ignore[arg-type]
+    if key := stray_restriction(further):
         raise UsageError(
             f"Candidate {position} has the unknown field {key!r}, which looks like a restriction "
             "that no filter would read. Use tenant, allowed_groups, status, valid_from or "
@@ -67,11 +70,12 @@ def _pandas_rows(frame: Any) -> Iterable[dict[Any, Any]]:
         raise UsageError("Two columns of the candidates have one name.")
     # An index with a name was once a column, and may be the ID or the tenant.
     named = [name for name in frame.index.names if name and name not in frame.columns]
-    return list((frame.reset_index(named) if named else frame).to_dict("records"))
+    frame = frame.reset_index(named) if named else frame
+    return list(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 def _is_column(series: Any) -> bool:
-    return not any(key in series.index for key in _TEXT_KEYS)
+    return not any(key in series.index for key in (*_TEXT_KEYS, "id", "title", "score"))
 
 
 def _not_a_list(given: object) -> UsageError:

@@ -32,7 +32,7 @@ def test_further_keys_become_metadata_that_the_model_does_not_see(server):
 
 
 def test_content_stands_in_for_text():
-    given = [{"content": "a"}, {"page_content": "b", "text": None}, {"text": "c", "content": "d"}]
+    given = [{"content": "a"}, {"page_content": "b", "text": ""}, {"text": "c", "content": "d"}]
     assert [(each.text, each.metadata) for each in read(given)] == [
         ("a", {}),
         ("b", {}),
@@ -49,6 +49,14 @@ def test_content_stands_in_for_text():
         {"groups": ["board"]},
         {"allowed_users": ["ann"]},
         {"acl": []},
+        {"security_groups": ["hr"]},
+        {"group_names": ["hr"]},
+        {"access_control": "hr"},
+        {"expires_at": "2020-01-01"},
+        {"valid_through": "2020-01-01"},
+        {"tenantname": "rival"},
+        {"Status": "in_review"},
+        {"meta": [{"tenant": "rival"}]},
         {"validTo": "2020-01-01"},
         {"Status": "Draft"},
         {"doc_status": "deleted"},
@@ -63,7 +71,13 @@ def test_a_lookalike_of_an_access_field_fails_closed(further, identity):
 
 
 def test_ordinary_keys_are_no_lookalikes():
-    further = {"stats": 1, "http_status": 200, "group": "a", "lieutenant": "x", "oracle": True}
+    further = {
+        "stats": 1,
+        "http_status": 200,
+        "group": "a",
+        "lieutenant": "x",
+        "pets_allowed": True,
+    }
     assert read([{"text": "x", **further}])[0].metadata == further
 
 
@@ -71,6 +85,12 @@ def test_ordinary_keys_are_no_lookalikes():
 def test_a_missing_value_means_unset_or_empty(missing):
     given = dict.fromkeys(["id", "text", "title", "score", "metadata", "heading_path"], missing)
     assert read([given]) == [Candidate(id="0", text="")] == [Candidate(**given | {"id": 0})]
+
+
+@pytest.mark.parametrize("field", ["tenant", "allowed_groups"])
+def test_rights_that_a_join_did_not_find_are_no_permission(field):
+    with pytest.raises(UsageError, match=f"{field} is NaN"):
+        rerank([{"text": "x", field: math.nan}], identity={"tenant": "acme"})
 
 
 def test_a_file_that_python_wrote_with_nan_is_read(tmp_path):
@@ -113,8 +133,9 @@ def test_a_dataframes_rows_are_ranked():
     assert read(frame) == read(frame.set_index("id")) == expected
     assert [each.id for each in fuse({"one": frame, "other": frame})] == ["7", "8"]
     assert [each.text for each in read(pd.Series(["a", "b"], index=[5, 9]))] == ["a", "b"]
-    with pytest.raises(UsageError, match="not as one Series"):
-        rerank(pd.Series({"id": "a", "text": "b"}))
+    for nonsense in (pd.Series({"id": "a", "body": "b"}), frame.columns):
+        with pytest.raises(UsageError, match="not as one"):
+            rerank(nonsense)
 
 
 def test_an_arrow_tables_rows_are_ranked():

@@ -1,6 +1,7 @@
 """Keeps a command from writing over what it reads, or over what nobody said could go."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,9 @@ from listwise.files.text import STANDARD_INPUT, FilePath
 
 
 def check_not_input(output: Path, inputs: Iterable[FilePath]) -> None:
+    # Fixtures are read only as their requests come, so they are known by their names.
+    if output.exists() and re.fullmatch(r"[a-z]+-[0-9a-f]{32}\.json", output.resolve().name):
+        raise UsageError(f"{output} is part of a recording; write somewhere else.")
     for each in inputs:
         with suppress(OSError):
             read = os.fstat(0) if each == STANDARD_INPUT else Path(each).stat()

@@ -35,13 +35,15 @@ def json_records(path: FilePath) -> Iterator[tuple[str, Any]]:
     if not first:
         return
     if first.lstrip().startswith("[") or first.rstrip().endswith(("{", "[", ",")):
-        document = parse_json(first + "".join(line for _, line in numbered), path, first_number)
+        document = parse_json(
+            first + "".join(line for _, line in numbered), path, first_number, nan=True
+        )
         for number, record in enumerate(document if isinstance(document, list) else [document], 1):
             yield f"{name_of(path)}, item {number}", record
         return
     for number, line in chain([(first_number, first)], numbered):
         if line.strip():
-            yield f"{name_of(path)}:{number}", parse_json(line, path, number)
+            yield f"{name_of(path)}:{number}", parse_json(line, path, number, nan=True)
 
 
 def _from_rank_llm(record: dict[str, Any], place: str) -> dict[str, Any]:

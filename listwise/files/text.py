@@ -87,20 +87,21 @@ def read_json(path: FilePath) -> Any:
     return parse_json(read_text(path), path)
 
 
-def parse_json(text: str, path: FilePath, first_line: int = 1) -> Any:
+def parse_json(text: str, path: FilePath, first_line: int = 1, *, nan: bool = False) -> Any:
+    """With `nan` it takes NaN, which is no JSON, but is how Python writes an empty cell."""
+
+    def constant(name: str) -> float:
+        if not (nan and name == "NaN"):
+            raise ValueError(f"JSON has no {name}; use null")
+        return float(name)
+
     try:
-        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys, parse_constant=_constant)
+        return json.loads(text.rstrip(), object_pairs_hook=_unique_keys, parse_constant=constant)
     except json.JSONDecodeError as error:
         line, cause = first_line + error.lineno - 1, f"{error.msg} (column {error.colno})"
     except (ValueError, RecursionError) as error:
         line, cause = first_line, str(error)
     raise UsageError(f"{name_of(path)}:{line}: not valid JSON: {cause}.")
-
-
-def _constant(constant: str) -> None:
-    """Python's json module writes an empty cell as NaN, which is read as null."""
-    if constant != "NaN":
-        raise ValueError(f"JSON has no {constant}; use null")
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

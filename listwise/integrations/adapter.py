@@ -234,12 +234,17 @@ def _with_ids(candidates: Sequence[Candidate], documents: Sequence[Retrieved]) -
     own = ["" if document.id is None else str(document.id) for document in documents]
     firsts: dict[object, str] = {}
     positions = [
-        firsts.setdefault((key, candidate.text_and_access) if key else candidate.id, candidate.id)
+        firsts.setdefault((key or _described(candidate), candidate.text_and_access), candidate.id)
         for key, candidate in zip(own, candidates, strict=True)
     ]
     usable = {each for each in own if 0 < len(each) <= MAX_NAME_CHARS}
     ids = own if len(usable) == len(firsts) else positions
     return [each.model_copy(update={"id": key}) for each, key in zip(candidates, ids, strict=True)]
+
+
+def _described(candidate: Candidate) -> str:
+    """What tells apart documents that have no ID. Each retriever leaves a score of its own."""
+    return repr({key: each for key, each in candidate.metadata.items() if "score" not in key})
 
 
 def _source_id(document: Retrieved) -> str | None:

@@ -29,7 +29,8 @@ class _Preference(Policy):
     def apply(self, items: Sequence[Item], context: Context) -> Decision:
         blends, why = {}, {}
         for item in items:
-            value = read_field(item.candidate, self.field)
+            can_move = item.id in context.within_depth
+            value = read_field(item.candidate, self.field) if can_move else None
             try:
                 liking = 0.0 if value is None else self.preference(value, context.as_of)
             except ValueError as need:

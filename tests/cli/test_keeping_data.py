@@ -53,6 +53,13 @@ def test_an_experiments_report_does_not_replace_a_variants_prompt(command, serve
     assert "one of the inputs" in command("experiment", file, "--html", prompt, "--overwrite").err
 
 
+def test_a_fixture_is_not_replaced(command, flags, tmp_path):
+    arguments = ["rerank", write_requests(tmp_path / "in", 1), *flags, "--record", tmp_path]
+    command(*arguments)
+    [fixture] = tmp_path.glob("call-*")
+    assert "part of a recording" in command(*arguments, "-o", fixture, "--overwrite").err
+
+
 def test_a_calibration_can_replace_the_one_that_the_settings_name(command, flags, tmp_path):
     data = write_lines(tmp_path / "judged.jsonl", lines(12))
     calibrate = ["calibrate", data, *flags, "--prompt", "score@1", "-o", tmp_path / "t.json"]

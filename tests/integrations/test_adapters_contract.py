@@ -296,6 +296,13 @@ def test_a_document_that_is_found_twice_comes_back_once(app, other_id):
     assert results[0].filtered == {"duplicate": 1}
 
 
+def test_copies_with_no_id_are_known_by_their_metadata():
+    given = [
+        Doc(None, "value=9", score, {"page": page}) for score, page in ((7, 1), (2, 1), (1, 2))
+    ]
+    assert [doc.metadata["page"] for doc in App("langchain", "sync", given).ask()] == [1, 2]
+
+
 def test_copies_that_differ_in_access_stay_apart(app):
     given = [Doc("d0", "value=9", metadata={"tenant": each}) for each in ("globex", "acme")]
     with request_scope(identity=ACME):

@@ -106,7 +106,7 @@ def test_a_policy_with_nothing_to_act_on_leaves_a_partial_result_alone(policy, s
 
 
 def test_a_preference_still_acts_on_the_top_of_a_partial_result():
-    given = [{"text": "x", "authority": float(n == 3)} for n in range(90)]
+    given = [{"text": "x", "metadata": {"authority": 1 if n == 3 else np.nan}} for n in range(90)]
     scorer = FailingScorer("timeout", after=2)
     result = Reranker(scorer, on_failure="partial", policies=[Authority()]).rerank("q", given)
     assert ids(result)[:3] == ["3", "0", "1"]

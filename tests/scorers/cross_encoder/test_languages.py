@@ -39,6 +39,9 @@ FOREIGN = {
     "nl": ("openingstijden", ["De winkel is op zaterdag tot vijf uur geopend."]),
     "id": ("cara membuat kopi", ["Tuangkan air panas ke dalam cangkir lalu aduk sampai rata."]),
     "English query": (QUERY, ["Die Luft streut blaues Licht stärker als rotes Licht."]),
+    "interleaved": (QUERY, [ANSWER, RUSSIAN[1][1]] * 20),
+    "Greek": ("Γιατί είναι μπλε", ["Ο αέρας σκεδάζει το φως."]),
+    "HTML": ("Lieferzeit", ['<p class="x">Die <b>Lieferzeit</b> beträgt <i>drei</i> Tage.</p>']),
     "English passages": ("Warum ist der Himmel blau?", ENGLISH[1]),
     "a few of many": (
         QUERY,
@@ -56,6 +59,12 @@ STILL_ENGLISH = {
     "shell": ("kubectl get pods", ["kubectl get pods -n kube-system -o json | jq .items[0]"]),
     "names": ("Rio de Janeiro", ["Rio de Janeiro is in Brazil.", "Ludwig van Beethoven"]),
     "a quoted name": ("tokyo", ["Tokyo (東京) is the capital of Japan, and its largest city."]),
+    "authors": (
+        QUERY,
+        [ANSWER, "Giuseppe Rossi, Francesca Bianchi, Università degli Studi Milano"],
+    ),
+    "formulas": ("αβ TCR", ["ΔΔG = αβ + γδ", "TNF-α and IL-1β activate γδ T cells"]),
+    "a borrowed phrase": ("cinco de mayo fiesta menu", ["A menu of tacos for Cinco de Mayo."]),
     "no words": ("q", ["", "1234 5678", "a", "\x00\ud800"]),
     "one of many": (QUERY, [*[filler(3)] * 30, RUSSIAN[1][1]]),
 }
