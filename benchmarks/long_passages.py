@@ -47,7 +47,7 @@ def main() -> None:
             seen[setting] += sum(item.seen for item in items)
             cut[setting] += sum(item.truncated for item in items)
 
-    print("| `keep` | Passages cut | nDCG@10 | Time |\n---|---|---|---|")
+    print("| `keep` | Passages cut | nDCG@10 | Time |\n|---|---|---|---|")
     for setting in rerankers:
         print(
             f"| `{setting}` | {cut[setting] / seen[setting]:.0%} "
