@@ -1,17 +1,17 @@
 """The names that `listwise` exports."""
 
-from listwise.budget import Budget
 from listwise.errors import ListwiseError, ReplayMiss, RerankFailed, ScorerFailure, UsageError
-from listwise.request import Candidate, Identity, Query, Request
+from listwise.pipeline.settings import Shortlist
 from listwise.reranker import Reranker
-from listwise.result import Item, Result
 from listwise.schedules import Consensus, Dealt, Schedule, Sliding
 from listwise.scorers.base import Scorer
-from listwise.scorers.cross_encoder import CrossEncoder
 from listwise.scorers.llm import LLM, Retries
+from listwise.scorers.local import CrossEncoder
 from listwise.settings import Settings
-from listwise.shortlist import Shortlist
-from listwise.verdict import Passage, Verdict
+from listwise.types.budget import Budget
+from listwise.types.request import Candidate, Identity, Query, Request
+from listwise.types.result import Item, Result
+from listwise.types.verdict import Passage, Verdict
 
 __all__ = [
     "LLM",

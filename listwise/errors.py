@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 from pydantic import ValidationError
 
-from listwise.values import plain_int
+from listwise.types.values import plain_int
 
 if TYPE_CHECKING:
-    from listwise.result import Result
+    from listwise.types.result import Result
 
 ReplyCause = Literal[
     "empty_reply",

@@ -6,18 +6,23 @@ from collections.abc import Generator, Iterable, Sequence
 from numbers import Real
 from typing import Self, get_args
 
-from listwise import telemetry
-from listwise.batch import map_in_order
-from listwise.budget import Budget
 from listwise.errors import RerankFailed, UsageError, as_optional_count
-from listwise.fields import DEFAULT_FIELDS, View
-from listwise.pipeline import OnFailure, Pipeline, Run
-from listwise.planning import Plan
+from listwise.pipeline import telemetry
+from listwise.pipeline.planning import Plan
+from listwise.pipeline.run import OnFailure, Pipeline, Run
+from listwise.pipeline.settings import Shortlist
 from listwise.policies.base import Policy
 from listwise.policies.evidence import EvidenceBudget
 from listwise.policies.filters import Filters
 from listwise.policies.threshold import Threshold
-from listwise.request import (
+from listwise.runtime.batch import map_in_order
+from listwise.runtime.loops import PerProcess, run_blocking
+from listwise.schedules import Schedule, schedule_named
+from listwise.scorers.base import Scorer
+from listwise.scorers.local import CrossEncoder
+from listwise.text.fields import DEFAULT_FIELDS, View
+from listwise.types.budget import Budget
+from listwise.types.request import (
     CandidateLike,
     IdentityLike,
     QueryLike,
@@ -25,12 +30,7 @@ from listwise.request import (
     RequestLike,
     as_request,
 )
-from listwise.result import Result
-from listwise.runtime import PerProcess, run_blocking
-from listwise.schedules import Schedule, schedule_named
-from listwise.scorers.base import Scorer
-from listwise.scorers.cross_encoder import CrossEncoder
-from listwise.shortlist import Shortlist
+from listwise.types.result import Result
 
 # So that a long list cannot run up a bill.
 DEFAULT_WINDOWED_DEPTH = 100

@@ -6,11 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationInfo, field_validator
 
-from listwise.budget import Budget
 from listwise.errors import UsageError, checking
-from listwise.fields import DEFAULT_FIELDS
-from listwise.files.text import FilePath, read_toml
-from listwise.pipeline import OnFailure
+from listwise.pipeline.run import OnFailure
+from listwise.pipeline.settings import Shortlist
 from listwise.policies import (
     MMR,
     Authority,
@@ -24,12 +22,14 @@ from listwise.policies import (
 from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
-from listwise.scorers.cross_encoder import CrossEncoder
 from listwise.scorers.llm import LLM, Retries
 from listwise.scorers.llm.prompts import built_in_prompts
-from listwise.scorers.narrowing import Keep
-from listwise.shortlist import Shortlist
-from listwise.values import Count, Seconds, Value
+from listwise.scorers.local import CrossEncoder
+from listwise.storage import FilePath, read_toml
+from listwise.text.fields import DEFAULT_FIELDS
+from listwise.text.narrowing import Keep
+from listwise.types.budget import Budget
+from listwise.types.values import Count, Seconds, Value
 
 BuiltInPolicy = Annotated[
     MMR | SourceCap | FacetCoverage | Freshness | Authority | Threshold, Field(discriminator="kind")

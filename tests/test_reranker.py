@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from listwise import Candidate, Reranker, RerankFailed, ScorerFailure, Sliding, UsageError, Verdict
-from listwise.request import MAX_CANDIDATES, MAX_TEXT_CHARS
-from listwise.resources import SCHEMAS
+from listwise.storage import SCHEMAS
+from listwise.types.request import MAX_CANDIDATES, MAX_TEXT_CHARS
 from tests.support.helpers import Answering, best_last, ids, passages, run_python
 
 

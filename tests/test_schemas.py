@@ -7,9 +7,9 @@ from pydantic import TypeAdapter
 
 from listwise import Result
 from listwise.files.requests import RequestLine
-from listwise.resources import SCHEMAS
 from listwise.scorers.llm.prompts import Prompt
-from listwise.scorers.llm.recording import EndpointFixture, RequestFixture, Tape
+from listwise.storage import SCHEMAS
+from listwise.transport.recording import EndpointFixture, RequestFixture, Tape
 
 TYPES = {
     "result": (Result, "serialization"),

@@ -5,7 +5,7 @@ import pytest
 
 from listwise import LLM, Reranker, Settings, Shortlist, UsageError
 from listwise.policies import MMR, Filters, Scale, Threshold
-from listwise.resources import PROMPTS
+from listwise.storage import PROMPTS
 from listwise.testing import ScriptedScorer
 from tests.support.helpers import ids
 

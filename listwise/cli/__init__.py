@@ -8,7 +8,7 @@ import typer
 from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
 from listwise.errors import RerankFailed, UsageError
-from listwise.files.text import noting_reads
+from listwise.storage import noting_reads
 
 app = typer.Typer(
     help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",

@@ -10,9 +10,9 @@ from listwise.cli.clobbering import check_writable
 from listwise.cli.console import err, out
 from listwise.cli.options import with_settings
 from listwise.errors import UsageError
-from listwise.files.text import files_read
 from listwise.policies import Threshold
 from listwise.settings import Settings
+from listwise.storage import files_read
 
 if TYPE_CHECKING:
     from listwise.evaluation import Calibration
@@ -54,7 +54,7 @@ def calibrate(
     from listwise.cli.reporting import NOT_MET, progress_bars, show_table
     from listwise.evaluation import Dataset
     from listwise.evaluation.calibration import MIN_KEPT
-    from listwise.evaluation.tables import calibration_table, percent
+    from listwise.evaluation.report.tables import calibration_table, percent
 
     dataset = Dataset.load(
         data,

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from listwise.errors import UsageError
-from listwise.files.text import STANDARD_INPUT, FilePath
+from listwise.storage import STANDARD_INPUT, FilePath
 
 
 def check_not_input(output: Path, inputs: Iterable[FilePath]) -> None:

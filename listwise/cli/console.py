@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from listwise.text import plain
+from listwise.text.safety import plain
 
 BAD_USAGE = 2
 FELL_BACK = 3

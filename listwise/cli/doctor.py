@@ -8,11 +8,11 @@ from rich.text import Text
 
 from listwise.cli.console import FELL_BACK, out
 from listwise.cli.options import with_settings
-from listwise.doctor import examine
 from listwise.errors import UsageError
 from listwise.scorers.llm import LLM
 from listwise.settings import Settings
-from listwise.text import for_terminal
+from listwise.testing.doctor import examine
+from listwise.text.safety import for_terminal
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 

@@ -13,9 +13,9 @@ from listwise.cli.console import FELL_BACK, out
 from listwise.cli.options import with_settings
 from listwise.errors import UsageError
 from listwise.files import read_requests
-from listwise.request import Request, as_request
 from listwise.settings import Settings
-from listwise.text import for_terminal, without_controls
+from listwise.text.safety import for_terminal, without_controls
+from listwise.types.request import Request, as_request
 
 if TYPE_CHECKING:
     from listwise.evaluation import Change, Explanation

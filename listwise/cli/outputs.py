@@ -7,9 +7,9 @@ import typer
 
 from listwise.cli.clobbering import check_writable
 from listwise.evaluation import Report, save_html
+from listwise.evaluation.data.trec import check_ids
 from listwise.evaluation.study import Study
-from listwise.evaluation.trec import check_ids
-from listwise.files.text import STANDARD_INPUT, files_read
+from listwise.storage import STANDARD_INPUT, files_read
 
 
 @dataclass(frozen=True)

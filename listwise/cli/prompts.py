@@ -11,12 +11,12 @@ from listwise.cli.console import err, out
 from listwise.cli.options import with_settings
 from listwise.errors import UsageError
 from listwise.files.requests import read_requests
-from listwise.files.text import read_text
 from listwise.scorers.llm import LLM
-from listwise.scorers.llm.facts import Facts
+from listwise.scorers.llm.profile import Facts
 from listwise.scorers.llm.prompts import built_in_prompts, load_prompt, prompt_path
 from listwise.settings import Settings
-from listwise.text import without_controls
+from listwise.storage import read_text
+from listwise.text.safety import without_controls
 
 app = typer.Typer(help="List, show, compare and render prompts.")
 

@@ -10,15 +10,15 @@ from rich.progress import TaskID
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from listwise.budget import Spend
 from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.outputs import Outputs
 from listwise.evaluation import Report
-from listwise.evaluation.running import OnProgress
+from listwise.evaluation.report.tables import NOT_KNOWN, Table, dollars, remarks, tables
+from listwise.evaluation.running.runner import OnProgress
 from listwise.evaluation.study import Study
-from listwise.evaluation.tables import NOT_KNOWN, Table, dollars, remarks, tables
 from listwise.settings import Settings
-from listwise.text import for_terminal
+from listwise.text.safety import for_terminal
+from listwise.types.budget import Spend
 
 NOT_MET = 1
 

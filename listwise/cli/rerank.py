@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-from listwise.batch import polled
 from listwise.cli.clobbering import check_not_input
 from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.options import with_settings
@@ -18,10 +17,11 @@ from listwise.cli.table import before_and_after
 from listwise.errors import UsageError
 from listwise.files.requests import RequestLine, json_records, read_requests
 from listwise.files.results import ResultFile, result_line
-from listwise.files.text import files_read
 from listwise.reranker import Reranker
-from listwise.result import Result
+from listwise.runtime.batch import polled
 from listwise.settings import Settings
+from listwise.storage import files_read
+from listwise.types.result import Result
 
 Placed = Iterator[tuple[str, RequestLine]]
 

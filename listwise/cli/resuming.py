@@ -10,7 +10,7 @@ from functools import cache
 from listwise.files.requests import RequestLine
 from listwise.reranker import Reranker
 from listwise.settings import Settings
-from listwise.values import digest
+from listwise.types.values import digest
 
 _MAY_CHANGE = {
     "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",

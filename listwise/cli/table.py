@@ -5,9 +5,9 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from listwise.request import Request
-from listwise.result import Item, Result
-from listwise.text import for_terminal
+from listwise.text.safety import for_terminal
+from listwise.types.request import Request
+from listwise.types.result import Item, Result
 
 _MAX_ROWS = 20
 

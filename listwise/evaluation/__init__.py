@@ -2,12 +2,12 @@
 
 from listwise.evaluation.calibration import Calibration, calibrate
 from listwise.evaluation.changes import AsOf, Change, Replace
-from listwise.evaluation.dataset import Case, Dataset
+from listwise.evaluation.data.dataset import Case, Dataset
 from listwise.evaluation.experiment import Experiment
 from listwise.evaluation.explanation import Explanation, explain
+from listwise.evaluation.findings import Report
 from listwise.evaluation.options import Gate, Options
-from listwise.evaluation.page import render_html, save_html
-from listwise.evaluation.report import Report
+from listwise.evaluation.report.page import render_html, save_html
 from listwise.evaluation.study import estimate, evaluate
 
 __all__ = [

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from listwise.errors import UsageError
-from listwise.evaluation.dataset import Case, Dataset
-from listwise.evaluation.observing import with_policies
-from listwise.evaluation.outcome import Outcome
-from listwise.evaluation.running import OnProgress, Pass, run_passes
-from listwise.evaluation.significance import scipy_stats
-from listwise.evaluation.visibility import Visible
+from listwise.evaluation.data.dataset import Case, Dataset
+from listwise.evaluation.data.visibility import Visible
+from listwise.evaluation.running.observing import with_policies
+from listwise.evaluation.running.outcome import Outcome
+from listwise.evaluation.running.runner import OnProgress, Pass, run_passes
+from listwise.evaluation.statistics.significance import scipy_stats
 from listwise.policies import Scale, Threshold
 from listwise.reranker import Reranker
 from listwise.scorers.llm import LLM
-from listwise.values import Value, digest
+from listwise.types.values import Value, digest
 
 MIN_QUERIES = 4
 # A precision over fewer passages than this is luck.

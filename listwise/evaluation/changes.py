@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from listwise.errors import UsageError, checking
-from listwise.request import Candidate, Query, Request
+from listwise.types.request import Candidate, Query, Request
 
 
 class Change(ABC):

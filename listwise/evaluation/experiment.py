@@ -10,20 +10,20 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from listwise.budget import Spend
 from listwise.errors import UsageError, checking
-from listwise.evaluation.dataset import Dataset
+from listwise.evaluation.data.dataset import Dataset
+from listwise.evaluation.findings import Report
 from listwise.evaluation.options import Options
-from listwise.evaluation.report import Report
-from listwise.evaluation.running import OnProgress, blaming
+from listwise.evaluation.running.runner import OnProgress, blaming
 from listwise.evaluation.study import Study
-from listwise.files.text import FilePath, read_toml
 from listwise.policies import Filters
-from listwise.request import Identity
 from listwise.reranker import Reranker
 from listwise.scorers.llm import LLM
 from listwise.settings import Settings
-from listwise.values import Count, Value, digest
+from listwise.storage import FilePath, read_toml
+from listwise.types.budget import Spend
+from listwise.types.request import Identity
+from listwise.types.values import Count, Value, digest
 
 _OF_AN_LLM = {*inspect.signature(LLM).parameters, "shortlist", "shortlist_fuse"}
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from listwise.evaluation.changes import Change, position_of
-from listwise.evaluation.observing import Observation, observe
-from listwise.evaluation.transcript import Exchange, exchanges
-from listwise.request import Request, RequestLike, as_request
+from listwise.evaluation.running.observing import Observation, observe
+from listwise.evaluation.running.transcript import Exchange, exchanges
 from listwise.reranker import Reranker
-from listwise.result import Call, Cut, Item, Result
-from listwise.runtime import run_blocking
+from listwise.runtime.loops import run_blocking
+from listwise.types.request import Request, RequestLike, as_request
+from listwise.types.result import Call, Cut, Item, Result
 
 
 class Step(NamedTuple):

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from listwise.values import Count, Value
+from listwise.types.values import Count, Value
 
 
 class Gate(Value):

@@ -3,26 +3,26 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from listwise.budget import Spend
 from listwise.errors import UsageError
-from listwise.evaluation.dataset import Dataset
-from listwise.evaluation.figures import Figures
+from listwise.evaluation.data.dataset import Dataset
+from listwise.evaluation.data.trec import read_as_trec_eval
+from listwise.evaluation.data.visibility import Visible
+from listwise.evaluation.findings import FIRST_STAGE, Report, Variant
 from listwise.evaluation.options import Options
-from listwise.evaluation.outcome import Outcome
-from listwise.evaluation.passes import ORDERS, most_spent, pass_name, passes_for
-from listwise.evaluation.regressions import worst_regressions
-from listwise.evaluation.report import FIRST_STAGE, Report, Variant
-from listwise.evaluation.running import OnProgress, run_passes
-from listwise.evaluation.sharing import check_recordings, originals
-from listwise.evaluation.significance import scipy_stats
-from listwise.evaluation.transcript import recording_of
-from listwise.evaluation.trec import read_as_trec_eval
-from listwise.evaluation.verdicts import compare_all, gate_failures
-from listwise.evaluation.visibility import Visible
+from listwise.evaluation.running.outcome import Outcome
+from listwise.evaluation.running.passes import ORDERS, most_spent, pass_name, passes_for
+from listwise.evaluation.running.runner import OnProgress, run_passes
+from listwise.evaluation.running.sharing import check_recordings, originals
+from listwise.evaluation.running.transcript import recording_of
+from listwise.evaluation.statistics.figures import Figures
+from listwise.evaluation.statistics.regressions import worst_regressions
+from listwise.evaluation.statistics.significance import scipy_stats
+from listwise.evaluation.statistics.verdicts import compare_all, gate_failures
 from listwise.files.collections import Run
-from listwise.files.text import FilePath
 from listwise.policies import Filters
 from listwise.reranker import Reranker
+from listwise.storage import FilePath
+from listwise.types.budget import Spend
 
 Variants = Mapping[str, Reranker | FilePath]
 """Rerankers, or the paths of existing runs, by name."""

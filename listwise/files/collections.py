@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from listwise.errors import UsageError, checking
 from listwise.files.requests import json_records
-from listwise.files.text import FilePath, lines, name_of
-from listwise.request import Candidate, Query
+from listwise.storage import FilePath, lines, name_of
+from listwise.types.request import Candidate, Query
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any
 
 from listwise.errors import UsageError, checking
-from listwise.files.text import FilePath, lines, name_of, parse_json
-from listwise.request import Name, Request
+from listwise.storage import FilePath, lines, name_of, parse_json
+from listwise.types.request import Name, Request
 
 _RANK_LLM_TEXT_KEYS = ("text", "segment", "contents", "content", "body", "passage")
 

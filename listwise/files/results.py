@@ -8,8 +8,8 @@ from pathlib import Path
 
 from listwise.errors import UsageError, checking
 from listwise.files.requests import json_records
-from listwise.files.text import FilePath, parse_json
-from listwise.result import Result
+from listwise.storage import FilePath, parse_json
+from listwise.types.result import Result
 
 
 def result_line(result: Result) -> str:

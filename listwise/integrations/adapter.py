@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from listwise.access import ACCESS_FIELDS, PUBLISHED_STATUSES, access_field_like
 from listwise.errors import UsageError, as_optional_count, checking
-from listwise.request import MAX_NAME_CHARS, Candidate, Identity, IdentityLike, as_candidate
 from listwise.reranker import Reranker
-from listwise.result import Item, Result
-from listwise.retrieved import is_missing
-from listwise.text import without_controls
-from listwise.values import digest
+from listwise.text.safety import without_controls
+from listwise.types.access import ACCESS_FIELDS, PUBLISHED_STATUSES, access_field_like
+from listwise.types.request import MAX_NAME_CHARS, Candidate, Identity, IdentityLike, as_candidate
+from listwise.types.result import Item, Result
+from listwise.types.retrieved import is_missing
+from listwise.types.values import digest
 
 ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
 

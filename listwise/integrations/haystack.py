@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from listwise.errors import needs_extra
 from listwise.integrations.adapter import Adapter, Retrieved, annotated
-from listwise.request import Identity
-from listwise.result import Result
 from listwise.settings import Settings
+from listwise.types.request import Identity
+from listwise.types.result import Result
 
 with needs_extra("haystack"):
     from haystack import Document, component, default_from_dict, default_to_dict

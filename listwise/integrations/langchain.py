@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from listwise.errors import needs_extra
 from listwise.integrations.adapter import ModelAdapter, Retrieved, annotated
-from listwise.result import Result
+from listwise.types.result import Result
 
 with needs_extra("langchain"):
     from langchain_core.callbacks import Callbacks

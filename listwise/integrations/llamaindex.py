@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from listwise.errors import UsageError, needs_extra
 from listwise.integrations.adapter import ADDED_KEYS, ModelAdapter, Retrieved, annotated
-from listwise.result import Result
+from listwise.types.result import Result
 
 with needs_extra("llamaindex"):
     from llama_index.core.postprocessor.types import BaseNodePostprocessor

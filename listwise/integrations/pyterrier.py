@@ -7,7 +7,7 @@ from typing import Any
 from listwise.errors import needs_extra
 from listwise.integrations.adapter import Adapter, MetadataKeys, Retrieved
 from listwise.reranker import Reranker
-from listwise.result import Result
+from listwise.types.result import Result
 
 with needs_extra("pyterrier"):
     import pandas as pd

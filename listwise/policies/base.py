@@ -9,10 +9,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from listwise.fields import View, check_field
-from listwise.request import Query
-from listwise.result import Item, Revisions, Status
-from listwise.values import Value
+from listwise.text.fields import View, check_field
+from listwise.types.request import Query
+from listwise.types.result import Item, Revisions, Status
+from listwise.types.values import Value
 
 DEFAULT_TOP_N = 10
 

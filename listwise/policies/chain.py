@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from listwise.errors import UsageError
 from listwise.policies.base import Context, Policy
-from listwise.result import Item, Note
+from listwise.types.result import Item, Note
 
 
 def rank_score(rank: int, count: int) -> float:

@@ -8,12 +8,12 @@ from typing import Any, Literal
 from pydantic import Field, ImportString
 
 from listwise.errors import UsageError
-from listwise.fields import read_field
 from listwise.policies.base import Context, Decision, FieldName, Policy
-from listwise.request import Candidate
-from listwise.result import Item
-from listwise.scorers.cutting import terms
-from listwise.values import Count
+from listwise.text.cutting import terms
+from listwise.text.fields import read_field
+from listwise.types.request import Candidate
+from listwise.types.result import Item
+from listwise.types.values import Count
 
 Similarity = Callable[[Candidate, Candidate], float]
 

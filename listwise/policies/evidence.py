@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from pydantic import PositiveInt
 
-from listwise.fields import View
-from listwise.result import Citation, Evidence, Item
-from listwise.scorers.cutting import Cutter
-from listwise.scorers.narrowing import Keep
-from listwise.scorers.tokens import DEFAULT_ENCODING, load_tokenizer
-from listwise.text import join_fields
-from listwise.values import Value, digest
+from listwise.text.cutting import Cutter
+from listwise.text.fields import View
+from listwise.text.narrowing import Keep
+from listwise.text.safety import join_fields
+from listwise.text.tokens import DEFAULT_ENCODING, load_tokenizer
+from listwise.types.result import Citation, Evidence, Item
+from listwise.types.values import Value, digest
 
 # A shorter stub of a passage would mislead more than it informs.
 _MIN_USEFUL_TOKENS = 32

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from pydantic import ImportString
 
-from listwise.access import PUBLISHED_STATUSES, access_field_like, is_withheld
 from listwise.errors import UsageError
-from listwise.request import Candidate, Identity
-from listwise.values import Value
+from listwise.types.access import PUBLISHED_STATUSES, access_field_like, is_withheld
+from listwise.types.request import Candidate, Identity
+from listwise.types.values import Value
 
 Predicate = Callable[[Candidate, Identity | None], bool]
 

@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from listwise.access import ACCESS_FIELDS
 from listwise.errors import UsageError
-from listwise.request import Candidate, CandidateLike, ChannelHit, as_candidates
-from listwise.retrieved import is_missing, rows_of
+from listwise.types.access import ACCESS_FIELDS
+from listwise.types.request import Candidate, CandidateLike, ChannelHit, as_candidates
+from listwise.types.retrieved import is_missing, rows_of
 
 RANK_OFFSET = 60
 

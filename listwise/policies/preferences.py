@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat
 
 from listwise.errors import UsageError
-from listwise.fields import read_field
 from listwise.policies.base import Context, Decision, FieldName, Policy
-from listwise.result import Item
+from listwise.text.fields import read_field
+from listwise.types.result import Item
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

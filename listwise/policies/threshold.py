@@ -8,10 +8,10 @@ from typing import Literal, Self
 from pydantic import Field, JsonValue
 
 from listwise.errors import UsageError, checking
-from listwise.files.text import FilePath, read_json, write_atomically
 from listwise.policies.base import Context, Decision, Policy
-from listwise.result import Item, Revisions
-from listwise.values import Value
+from listwise.storage import FilePath, read_json, write_atomically
+from listwise.types.result import Item, Revisions
+from listwise.types.values import Value
 
 
 class Scale(Value):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from listwise.errors import UsageError
 from listwise.schedules.base import Schedule, Walk
-from listwise.values import plain_int
+from listwise.types.values import plain_int
 
 
 @dataclass(frozen=True)

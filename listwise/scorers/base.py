@@ -7,16 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from listwise.budget import Spend
 from listwise.errors import ScorerFailure, UsageError
-from listwise.request import Query
-from listwise.result import Call, Outcome, Revisions
-from listwise.runtime import cooperatively
+from listwise.runtime.loops import cooperatively
 from listwise.scorers.defaults import Defaults
-from listwise.scorers.job import Job, Place
-from listwise.validation import check_verdict
-from listwise.values import digest
-from listwise.verdict import Passage, Verdict
+from listwise.scorers.validation import check_verdict
+from listwise.transport.ledger import Job, Place
+from listwise.types.budget import Spend
+from listwise.types.request import Query
+from listwise.types.result import Call, Outcome, Revisions
+from listwise.types.values import digest
+from listwise.types.verdict import Passage, Verdict
 
 
 class Scorer(ABC):

@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
-from listwise.scorers.narrowing import Keep
-from listwise.values import Value
+from listwise.text.narrowing import Keep
+from listwise.types.values import Value
 
 
 class Defaults(Value):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from listwise.errors import Cause, ScorerFailure, UsageError
 from listwise.scorers.base import Scorer
-from listwise.verdict import Passage, Verdict
+from listwise.types.verdict import Passage, Verdict
 
 
 class ScriptedScorer(Scorer):

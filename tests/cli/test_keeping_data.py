@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from listwise.files.results import read_results
-from listwise.resources import PROMPTS
+from listwise.storage import PROMPTS
 from tests.cli.test_rerank import write_requests
 from tests.evaluation.samples import experiment_file, lines, write_lines
 from tests.support.helpers import eventually, run_python

@@ -16,8 +16,8 @@ from listwise.policies import (
     SourceCap,
     Threshold,
 )
-from listwise.scorers.tokens import load_tokenizer
 from listwise.testing import FailingScorer, ScriptedScorer
+from listwise.text.tokens import load_tokenizer
 from tests.support.helpers import ids, llm, passages
 from tests.support.server import answer, error
 

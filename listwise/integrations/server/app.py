@@ -10,14 +10,14 @@ from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
-from listwise import request as listwise_request
 from listwise.errors import ReplayMiss, UsageError
-from listwise.files.text import parse_json
 from listwise.integrations.server.cohere import CohereRequest
 from listwise.integrations.server.gate import Gate, while_connected
 from listwise.integrations.server.metrics import Metrics
 from listwise.reranker import Reranker
-from listwise.result import Result
+from listwise.storage import parse_json
+from listwise.types import request as listwise_request
+from listwise.types.result import Result
 
 Translation = tuple[listwise_request.Request, Callable[[Result], Any]]
 """A body as our request, and the way from our result back to the caller's protocol."""

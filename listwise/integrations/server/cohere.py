@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from listwise.access import access_field_like
 from listwise.errors import REMEDIES, UsageError, checking
-from listwise.request import MAX_CANDIDATES, Request, as_request
-from listwise.result import Item, Result
+from listwise.types.access import access_field_like
+from listwise.types.request import MAX_CANDIDATES, Request, as_request
+from listwise.types.result import Item, Result
 
 
 class CohereRequest(BaseModel):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from fastapi import HTTPException, Request
 from starlette.requests import ClientDisconnect
 
-from listwise.runtime import stop
+from listwise.runtime.loops import stop
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from listwise.errors import CAUSES
 from listwise.reranker import Reranker
-from listwise.result import Status
+from listwise.types.result import Status
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 60)
 

@@ -8,8 +8,8 @@ import uvicorn
 from listwise.errors import UsageError
 from listwise.integrations.server.app import create_app
 from listwise.reranker import Reranker
-from listwise.scorers.job import NO_LIMIT
-from listwise.scorers.llm.target import is_loopback
+from listwise.transport.ledger import NO_LIMIT
+from listwise.transport.target import is_loopback
 
 
 def run(

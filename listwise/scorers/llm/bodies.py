@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from listwise.scorers.llm.attempt import CallFailed, Fault
+from listwise.transport.attempts import CallFailed, Fault
 
 MAX_BODY_BYTES = 8_000_000
 # litellm searches the whole of an error for secrets, at seconds a megabyte.

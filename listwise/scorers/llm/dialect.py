@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from listwise.scorers.llm.attempt import CallFailed, ChatRequest
 from listwise.scorers.llm.constraints import grammar, wire_schema
-from listwise.scorers.llm.facts import Facts
+from listwise.scorers.llm.profile import Facts
+from listwise.transport.attempts import CallFailed, ChatRequest
 
 # Parameters of ours that a request can do without, at some cost in speed, price or repeatability.
 _OPTIONAL = ("temperature", "reasoning_effort", "chat_template_kwargs", "prompt_cache_options")

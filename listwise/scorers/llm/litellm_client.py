@@ -8,12 +8,12 @@ import aiohttp
 import httpx
 
 from listwise.errors import UsageError
-from listwise.runtime import Background, LoopThread, run_on
-from listwise.scorers.llm.attempt import CallFailed, Reply
+from listwise.runtime.loops import Background, LoopThread, run_on
 from listwise.scorers.llm.bodies import UNCOMPRESSED, BodyTooLarge, LimitedBody
 from listwise.scorers.llm.litellm_import import import_litellm, in_our_call
 from listwise.scorers.llm.responses import call_failure, read_completion, transient
-from listwise.scorers.llm.target import NO_KEY, Target, missing_key
+from listwise.transport.attempts import CallFailed, Reply
+from listwise.transport.target import NO_KEY, Target, missing_key
 
 _OPENAI_ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID")
 _OWN_PROTOCOLS = ("anthropic", "gemini", "vertex_ai", "bedrock")

@@ -5,16 +5,16 @@ from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 from listwise.errors import UsageError
-from listwise.result import Cut
-from listwise.runtime import cooperatively
-from listwise.scorers.cutting import Cutter
-from listwise.scorers.job import Job
-from listwise.scorers.llm.attempt import Fault
+from listwise.runtime.loops import cooperatively
 from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.prompts import Prompt
-from listwise.scorers.narrowing import Keep
-from listwise.scorers.tokens import Tokenizer
-from listwise.text import for_prompt, join_fields
+from listwise.text.cutting import Cutter
+from listwise.text.narrowing import Keep
+from listwise.text.safety import for_prompt, join_fields
+from listwise.text.tokens import Tokenizer
+from listwise.transport.attempts import Fault
+from listwise.transport.ledger import Job
+from listwise.types.result import Cut
 
 # Below this a passage says too little, and a smaller window is the better trade.
 USEFUL_TOKENS = 100

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from listwise.scorers.llm.facts import Facts, Server
+from listwise.scorers.llm.profile import Facts, Server
 
 
 class _Found(NamedTuple):

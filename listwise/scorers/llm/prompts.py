@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from listwise.errors import UsageError, checking
-from listwise.files.text import read_toml
-from listwise.request import Name
-from listwise.resources import PROMPTS
-from listwise.values import Value, digest
+from listwise.storage import PROMPTS, read_toml
+from listwise.types.request import Name
+from listwise.types.values import Value, digest
 
 if TYPE_CHECKING:
     from jinja2 import Template

@@ -7,10 +7,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from listwise.errors import ScorerFailure
-from listwise.resources import SCHEMAS
 from listwise.scorers.llm.prompts import ReplyFormat
-from listwise.validation import check_ids, check_verdict
-from listwise.verdict import Verdict
+from listwise.scorers.validation import check_ids, check_verdict
+from listwise.storage import SCHEMAS
+from listwise.types.verdict import Verdict
 
 if TYPE_CHECKING:
     from jsonschema import Draft202012Validator

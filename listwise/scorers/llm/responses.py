@@ -10,9 +10,9 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from listwise.errors import Cause
-from listwise.scorers.llm.attempt import CallFailed, Fault, Reply
 from listwise.scorers.llm.replies import MAX_REPLY_CHARS
-from listwise.text import for_terminal
+from listwise.text.safety import for_terminal
+from listwise.transport.attempts import CallFailed, Fault, Reply
 
 _OVERFLOW = re.compile(
     r"exceed_context_size|context_length_exceeded|ContextWindowExceeded|maximum context length"

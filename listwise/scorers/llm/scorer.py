@@ -8,23 +8,23 @@ from pathlib import Path
 from typing import Any, Self
 
 from listwise.errors import ScorerFailure, UsageError, checking
-from listwise.result import Revisions
-from listwise.runtime import SHARED_LOOP, PerProcess, run_blocking, run_on
+from listwise.runtime.loops import SHARED_LOOP, PerProcess, run_blocking, run_on
 from listwise.scorers.base import Scorer, StartOver, deadline_passed
 from listwise.scorers.defaults import Defaults
-from listwise.scorers.job import Job, Place
-from listwise.scorers.llm.endpoint import PROBE_SECONDS, Endpoint
-from listwise.scorers.llm.facts import Facts, Price
-from listwise.scorers.llm.judge import LLMJudge
+from listwise.scorers.llm.profile import Facts, Price
 from listwise.scorers.llm.prompts import load_prompt
-from listwise.scorers.llm.recording import Recording, RequestFixture
 from listwise.scorers.llm.replies import reply_schema, validator
+from listwise.scorers.llm.session import LLMJudge
 from listwise.scorers.llm.settings import LLMSettings, Retries
-from listwise.scorers.llm.target import Target
-from listwise.scorers.narrowing import Keep
-from listwise.scorers.tokens import DEFAULT_ENCODING, load_tokenizer
-from listwise.values import digest
-from listwise.verdict import Passage, Verdict
+from listwise.text.narrowing import Keep
+from listwise.text.tokens import DEFAULT_ENCODING, load_tokenizer
+from listwise.transport.endpoint import PROBE_SECONDS, Endpoint
+from listwise.transport.ledger import Job, Place
+from listwise.transport.recording import Recording, RequestFixture
+from listwise.transport.target import Target
+from listwise.types.result import Revisions
+from listwise.types.values import digest
+from listwise.types.verdict import Passage, Verdict
 
 # A call may take this much longer than the recent average and still be expected to fit.
 _PACE_MARGIN = 1.25

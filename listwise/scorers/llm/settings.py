@@ -2,11 +2,11 @@
 
 from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
-from listwise.request import Name
 from listwise.scorers.defaults import Defaults
-from listwise.scorers.llm.facts import Price
-from listwise.scorers.narrowing import Keep
-from listwise.values import Count, Value, digest
+from listwise.scorers.llm.profile import Price
+from listwise.text.narrowing import Keep
+from listwise.types.request import Name
+from listwise.types.values import Count, Value, digest
 
 # Changing these would break the validation of replies, or put a secret in a fixture.
 _RESERVED = {

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from listwise import Candidate, Reranker, Sliding, UsageError
-from listwise.scorers.tokens import load_tokenizer
+from listwise.text.tokens import load_tokenizer
 from tests.support.helpers import ids, llm, passages
 from tests.support.server import Server, error, perfect
 

@@ -1,0 +1,190 @@
+"""What an evaluation finds. `Report.save` writes JSON that fits schemas/report.schema.json."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from listwise.errors import Cause, UsageError
+from listwise.evaluation.data.trec import write_run
+from listwise.evaluation.options import Options
+from listwise.evaluation.running.transcript import Exchange
+from listwise.storage import FilePath, write_atomically
+from listwise.types.result import Revisions, Status
+from listwise.types.values import Value
+
+FIRST_STAGE = "first-stage"
+
+Finding = Literal["better", "worse", "no_difference", "too_few_queries", "unreliable"]
+
+
+class QueryRow(Value):
+    id: str
+    measures: dict[str, float]
+    candidate_recall: float | None = Field(description="Null: the query has no eligible positive.")
+    status: Status | None = None
+    reason: Cause | None = None
+    ranking: tuple[str, ...] = Field((), exclude=True, repr=False)
+
+
+class DepthPoint(Value):
+    """What the first stage offers a reranker of this depth."""
+
+    depth: int
+    recall: float | None
+    best_ndcg: float
+
+
+class Conditional(Value):
+    """Over the queries that have a positive within the depth."""
+
+    queries: int
+    measures: dict[str, float]
+    first_stage: dict[str, float] = Field(description="The first stage on the same queries.")
+
+
+class Slice(Value):
+    tag: str
+    value: str
+    queries: int
+    measures: dict[str, float]
+
+
+class Operation(Value):
+    """How a reranker behaved, and what it spent on all queries together."""
+
+    fallback_rate: float = Field(description="Queries not wholly reranked, partial ones included.")
+    fallback_by_cause: dict[Cause, float]
+    truncation_rate: float = Field(description="Of the passages that a model read, those cut.")
+    query_truncation_rate: float
+    echo_rate: float | None = Field(description="Answers that repeat the order shown.")
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = Field(description="US dollars; null when the price is unknown.")
+    latency_p50: float = Field(description="Seconds. A recorded call counts as long as it took.")
+    latency_p95: float
+
+
+class PolicyEffect(Value):
+    """The top results just before the policies and after them, as means over queries."""
+
+    sources_before: float
+    sources_after: float
+    positives_before: float
+    positives_after: float
+    measures_before: dict[str, float]
+    insufficient_evidence_rate: float
+
+
+class Reordering(Value):
+    """The same variant, given the candidates within its depth in another order."""
+
+    order: Literal["reversed", "shuffled"]
+    measures: dict[str, float]
+    overlap: float | None = Field(description="The share of the top results that stay there.")
+    echo_rate: float | None
+    fallback_rate: float
+
+
+class Variant(Value):
+    name: str
+    kind: Literal["first_stage", "run", "reranker"]
+    same_as: str | None = Field(None, description="Has that variant's settings, and its results.")
+    revisions: Revisions | None = None
+    measures: dict[str, float] = Field(description="End to end: all queries, fallbacks included.")
+    depth: int = Field(description="The most candidates that a query had within the depth.")
+    candidate_recall: float | None
+    shortlist_recall: float | None = None
+    best_ndcg: float
+    conditional: Conditional
+    unjudged_rate: float | None = Field(description="The share of the top results with no grade.")
+    operation: Operation | None = None
+    policies: PolicyEffect | None = None
+    reorderings: tuple[Reordering, ...] = ()
+    slices: tuple[Slice, ...]
+    queries: tuple[QueryRow, ...]
+
+    @property
+    def fallback_rate(self) -> float:
+        return self.operation.fallback_rate if self.operation else 0.0
+
+    def save_run(self, path: FilePath) -> None:
+        """Write a TREC run that trec_eval reads in our order."""
+        write_run({row.id: row.ranking for row in self.queries}, path, self.name)
+
+
+class Comparison(Value):
+    """One variant against the baseline, query by query, on the main measure."""
+
+    variant: str
+    difference: float
+    interval: tuple[float, float] | None = Field(
+        description="At 1 - alpha, uncorrected. Null when all queries differ by the same amount."
+    )
+    p_value: float
+    corrected_p_value: float = Field(description="By Holm's method, over all comparisons.")
+    wins: int
+    ties: int
+    losses: int
+    left_out: int = Field(0, description="Queries on which either met an outage.")
+    finding: Finding
+    verdict: str
+
+
+class Placed(Value):
+    id: str
+    grade: int | None
+    text: str = Field(repr=False)
+
+
+class Side(Value):
+    variant: str
+    score: float
+    reason: Cause | None
+    top: tuple[Placed, ...]
+    exchanges: tuple[Exchange, ...]
+
+
+class Regression(Value):
+    """A query on which a variant lost to the baseline, with both rankings."""
+
+    query_id: str
+    query: str = Field(repr=False)
+    baseline: Side
+    variant: Side
+
+
+class Report(Value):
+    """Its JSON holds IDs and figures, and no query or passage."""
+
+    format: Literal[1, 2] = 2
+    dataset: str
+    options: Options
+    measure: str = Field(description="The main measure, on which comparisons rest.")
+    baseline: str
+    query_count: int
+    without_positive: tuple[str, ...] = Field(
+        description="Queries with no eligible positive. Recall leaves them out."
+    )
+    filtered: dict[str, int] = Field(description="Counts by reason; never which ones.")
+    recall_curve: tuple[DepthPoint, ...]
+    variants: tuple[Variant, ...]
+    comparisons: tuple[Comparison, ...]
+    gate_failures: tuple[str, ...] | None = Field(description="Null: no gate. Empty: it passed.")
+    notes: tuple[str, ...]
+    regressions: tuple[Regression, ...] = Field((), exclude=True, repr=False)
+
+    def __getitem__(self, name: str) -> Variant:
+        for variant in self.variants:
+            if variant.name == name:
+                return variant
+        names = ", ".join(variant.name for variant in self.variants)
+        raise UsageError(f"The report has no variant {name!r}; it has {names}.")
+
+    def as_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json"), indent=2) + "\n"
+
+    def save(self, path: FilePath) -> None:
+        write_atomically(Path(path), self.as_json())

@@ -1,0 +1,1 @@
+"""Lays out findings for the terminal and the web page."""

@@ -1,0 +1,1 @@
+"""Runs rerankers on every query."""

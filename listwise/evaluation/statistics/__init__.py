@@ -1,0 +1,1 @@
+"""Turns rankings into figures and verdicts."""

@@ -1,0 +1,59 @@
+"""Turns one variant's outcomes into its figures of cost and reliability."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from listwise.evaluation.findings import Operation
+from listwise.evaluation.running.outcome import Outcome
+from listwise.pipeline.run import Pipeline
+
+# With two passages, half of all orders are an echo.
+_SMALLEST_TELLING_WINDOW = 3
+
+
+def share(flags: Iterable[bool]) -> float | None:
+    counted = list(flags)
+    return fmean(counted) if counted else None
+
+
+def fallback_rate(outcomes: Sequence[Outcome]) -> float:
+    """Of the queries that had anything to rank; an empty one cannot fail."""
+    return share(o.result.status != "reranked" for o in outcomes if o.result and o.offered) or 0.0
+
+
+def echo_rate(outcomes: Sequence[Outcome], pipeline: Pipeline) -> float | None:
+    if pipeline.scorer.max_window is None:  # it reads each passage alone
+        return None
+    calls = (call for each in outcomes if each.result for call in each.result.calls)
+    return share(
+        call.order == call.ids
+        for call in calls
+        if call.order and len(call.ids) >= _SMALLEST_TELLING_WINDOW
+    )
+
+
+def operation(outcomes: Sequence[Outcome], pipeline: Pipeline) -> Operation:
+    asked = [each for each in outcomes if each.offered]
+    results = [each.result for each in asked if each.result]
+    usages = [result.usage for result in results]
+    if pipeline.shortlist and pipeline.shortlist.scorer.max_window:  # not a local model
+        usages += [result.shortlist.usage for result in results if result.shortlist]
+    costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost]
+    causes = Counter(result.reason for result in results if result.reason)
+    p50, p95 = np.percentile([each.seconds for each in asked] or [0.0], [50, 95])
+    return Operation(
+        fallback_rate=fallback_rate(outcomes),
+        fallback_by_cause={cause: count / len(results) for cause, count in causes.most_common()},
+        truncation_rate=sum(each.cut for each in asked) / max(1, sum(o.read for o in asked)),
+        query_truncation_rate=share(result.query_truncated for result in results) or 0.0,
+        echo_rate=echo_rate(outcomes, pipeline),
+        calls=sum(usage.calls for usage in usages),
+        input_tokens=sum(usage.input_tokens for usage in usages),
+        output_tokens=sum(usage.output_tokens for usage in usages),
+        cost=None if None in costs else sum(filter(None, costs)) or None,
+        latency_p50=p50,
+        latency_p95=p95,
+    )

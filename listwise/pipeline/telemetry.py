@@ -1,0 +1,89 @@
+"""Counters, the fallback warning, and OpenTelemetry spans. None of them holds users' text."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from listwise.errors import ScorerFailure
+from listwise.types.result import Result
+
+logger = logging.getLogger("listwise")
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since a reranker was made, in this process."""
+
+    requests: Counter[str] = field(default_factory=Counter)
+    """By status."""
+    reasons: Counter[str] = field(default_factory=Counter)
+    """Fallbacks and partial results, by cause."""
+    calls: Counter[str] = field(default_factory=Counter)
+    """By outcome, so it includes the faults that a retry or a re-ask made good."""
+    threshold: Counter[str] = field(default_factory=Counter)
+    """Requests that a threshold found "sufficient" or "insufficient"."""
+
+
+class Tally:
+    """Keeps `Counters` up to date from many threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._counters = Counters()
+
+    def add(self, result: Result) -> None:
+        calls = result.calls + (result.shortlist.calls if result.shortlist else ())
+        with self._lock:
+            self._counters.requests[result.status] += 1
+            self._counters.calls.update(call.outcome for call in calls)
+            if result.reason:
+                self._counters.reasons[result.reason] += 1
+            if result.insufficient_evidence is not None:
+                verdict = "insufficient" if result.insufficient_evidence else "sufficient"
+                self._counters.threshold[verdict] += 1
+
+    def snapshot(self) -> Counters:
+        with self._lock:
+            return Counters(**{name: each.copy() for name, each in vars(self._counters).items()})
+
+
+def warn(result: Result, failure: ScorerFailure) -> None:
+    what = "is partial" if result.status == "partial" else "fell back"
+    logger.warning("Rerank %r %s: %s", result.trace_id, what, str(failure))
+
+
+@cache
+def tracer() -> Any:
+    try:
+        from opentelemetry import trace
+    except ImportError:
+        return None
+    return trace.get_tracer("listwise")
+
+
+@contextmanager
+def span(name: str, **attributes: object) -> Iterator[Callable[..., None]]:
+    """Open a span if OpenTelemetry is installed. Yields a function that adds attributes."""
+    if tracer() is None:
+        yield lambda **_: None
+        return
+    # Recording an exception would export its chain, which may quote a passage.
+    with tracer().start_as_current_span(
+        name, record_exception=False, set_status_on_exception=False
+    ) as current:
+
+        def describe(**facts: object) -> None:
+            known = {f"listwise.{key}": fact for key, fact in facts.items() if fact is not None}
+            current.set_attributes(known)
+
+        describe(**attributes)
+        try:
+            yield describe
+        except ScorerFailure as failure:
+            describe(reason=failure.cause)
+            raise

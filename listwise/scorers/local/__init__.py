@@ -1,0 +1,5 @@
+"""A local cross-encoder. Only `scorer` is imported here: the rest needs numpy, and waits."""
+
+from listwise.scorers.local.cross_encoder import CrossEncoder
+
+__all__ = ["CrossEncoder"]

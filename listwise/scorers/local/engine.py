@@ -1,0 +1,121 @@
+"""A loaded cross-encoder: its model, its tokenizer and the threads that run them."""
+
+import functools
+from collections.abc import Sequence
+from itertools import islice
+
+from listwise.errors import UsageError
+from listwise.scorers.local.checkpoint import Checkpoint
+from listwise.scorers.local.cores import usable_cores
+from listwise.scorers.local.input_format import needs_template, saved_prompt
+from listwise.scorers.local.model import Model
+from listwise.scorers.local.onnx_model import OnnxModel, obstacle_to_onnx
+from listwise.scorers.local.pairs import PairTokenizer
+from listwise.scorers.local.reading import Reader
+from listwise.scorers.local.settings import KeepPart, Settings
+from listwise.scorers.local.torch_model import TorchModel
+from listwise.scorers.local.workers import Stop, Workers
+from listwise.types.result import Cut, Revisions
+from listwise.types.verdict import Passage, Verdict
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        try:
+            checkpoint = Checkpoint(settings.model, settings.revision)
+            checkpoint.check_is_cross_encoder()
+            self._prompt = saved_prompt(checkpoint)
+            self._model = _open_model(checkpoint, settings)
+            self._tokenizer = PairTokenizer(self._model.tokenizer)
+        except UsageError:
+            raise
+        except Exception as error:  # tokenizers and onnxruntime raise no narrower type
+            raise UsageError(
+                f"Cannot load {settings.model!r} ({type(error).__name__}: {error}). "
+                "Check that its files are whole and belong together, or download them again."
+            ) from error
+        if not self._tokenizer.separates_texts:
+            raise needs_template(checkpoint)
+        self._max_tokens = settings.max_tokens or self._model.max_tokens
+        if self._max_tokens > self._model.max_tokens:
+            raise UsageError(
+                f"{settings.model!r} reads at most {self._model.max_tokens} tokens; "
+                "lower max_tokens or leave it out."
+            )
+        self._workers = Workers(self._model.threads)
+        self.revisions = Revisions(
+            model=settings.model,
+            weights_digest=self._model.weights_digest[:32],
+            precision=settings.precision,
+            tokenizer=settings.model,
+            context_tokens=self._max_tokens,
+            context_source="user" if settings.max_tokens else "model",
+            settings={"max_tokens": self._max_tokens}
+            | ({"saved_prompt": self._prompt} if self._prompt else {}),
+        )
+
+    async def score(self, query: str, passages: Sequence[Passage], keep: KeepPart) -> Verdict:
+        scores: dict[str, float] = {}
+        cuts: dict[str, Cut] = {}
+        query_truncated = False
+
+        @functools.cache
+        def reader() -> Reader:
+            # Built by a worker, because it tokenises the query.
+            return Reader(self._tokenizer, query, self._max_tokens, keep, self._prompt)
+
+        def score_batch(batch: Sequence[Passage], stop: Stop) -> None:
+            nonlocal query_truncated
+            readings = [reader().read(passage.fields) for passage in batch]
+            pairs = [pair for reading in readings for pair in reading.pairs]
+            relevances = map(_relevance, self._model.logits(pairs, stop))
+            for passage, reading in zip(batch, readings, strict=True):
+                scores[passage.id] = max(islice(relevances, len(reading.pairs)))
+                if reading.cut:
+                    cuts[passage.id] = reading.cut
+                if reading.query_truncated:
+                    query_truncated = True
+
+        await self._workers.run(score_batch, self._batches(passages))
+        return Verdict(
+            scores={passage.id: scores[passage.id] for passage in passages},
+            scale="logit",
+            cuts={passage.id: cuts[passage.id] for passage in passages if passage.id in cuts},
+            query_truncated=query_truncated,
+        )
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
+        """Longest first and smaller towards the end, so that the threads finish together."""
+        model = self._model
+        waiting = sorted(passages, key=_chars)
+        batches = []
+        while waiting:
+            size = min(
+                model.batch_size,
+                model.batch_chars // max(_chars(waiting[-1]), 1),
+                len(waiting) // model.threads,
+            )
+            batches.append([waiting.pop() for _ in range(max(size, 1))])
+        return batches
+
+
+def _open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
+    if settings.on_cpu:
+        obstacle = obstacle_to_onnx(checkpoint)
+        if obstacle is None:
+            return OnnxModel(checkpoint, settings.precision, settings.threads or usable_cores())
+        if settings.precision == "int8":
+            raise UsageError(f"{settings.model!r} cannot run in int8, as {obstacle}; use fp32.")
+    return TorchModel(checkpoint, settings.device or "cpu")
+
+
+def _chars(passage: Passage) -> int:
+    return sum(map(len, passage.fields.values()))
+
+
+def _relevance(logits: Sequence[float]) -> float:
+    """The one logit, or the log-odds of the second label of two."""
+    return logits[0] if len(logits) == 1 else logits[1] - logits[0]

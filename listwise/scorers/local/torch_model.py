@@ -1,0 +1,143 @@
+"""Runs other architectures, and any model on a GPU, through sentence-transformers."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from safetensors import safe_open
+from tokenizers import Tokenizer
+
+from listwise.errors import UsageError, needs_extra
+from listwise.scorers.local.checkpoint import Checkpoint
+from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.workers import Stop
+
+_GPU_BATCH_SIZE = 32
+_OLDER_TOKENIZER_FILES = (
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "spm.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+
+
+class TorchModel:
+    """It is fed tokens, not text, so that passages are cut and reported as for any other model."""
+
+    threads = 1  # torch spreads one run over the cores by itself
+    batch_chars = 100_000
+
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        _fetch_tokenizer(checkpoint)
+        with needs_extra("sentence-transformers"):
+            import torch
+            from sentence_transformers import CrossEncoder
+
+        try:
+            torch.empty(1, device=device)
+        except Exception as error:  # the type depends on the device
+            raise UsageError(
+                f"torch cannot use device={device!r} here ({type(error).__name__}). "
+                "Install a build of torch for that device, or leave device out."
+            ) from error
+        weights = _fetch_weights(checkpoint)
+        self.weights_digest = _digest(weights)
+        loaded = CrossEncoder(
+            str(checkpoint.folder),
+            device=device,
+            local_files_only=True,
+            trust_remote_code=False,
+            model_kwargs={"dtype": torch.float32},
+        )
+        self._network = loaded.model.eval()
+        if not _has_stored_head(self._network, weights):
+            raise checkpoint.no_head()
+        self._padding_id = loaded.tokenizer.pad_token_id
+        self._takes_types = "token_type_ids" in loaded.tokenizer.model_input_names
+        self.tokenizer = Tokenizer.from_str(loaded.tokenizer.backend_tokenizer.to_str())
+        self.max_tokens = checkpoint.token_limit(_positions(self._network))
+        can_batch = device != "cpu" and self._padding_id is not None
+        self.batch_size = _GPU_BATCH_SIZE if can_batch else 1
+
+    def logits(self, pairs: Sequence[Pair], stop: Stop) -> list[list[float]]:
+        logits = []
+        for start in range(0, len(pairs), self.batch_size):
+            stop.check()
+            logits += self._run(pairs[start : start + self.batch_size])
+        return logits
+
+    def _run(self, pairs: Sequence[Pair]) -> list[list[float]]:
+        import torch
+
+        longest = max(len(pair.ids) for pair in pairs)
+
+        def padded(rows: list[Sequence[int]], filler: int) -> object:
+            filled = [[*row, *[filler] * (longest - len(row))] for row in rows]
+            return torch.tensor(filled, device=self._network.device)
+
+        inputs = {
+            "input_ids": padded([pair.ids for pair in pairs], self._padding_id),
+            "attention_mask": padded([[1] * len(pair.ids) for pair in pairs], 0),
+        }
+        if self._takes_types:
+            inputs["token_type_ids"] = padded([pair.type_ids for pair in pairs], 0)
+        with torch.inference_mode():
+            return list(self._network(**inputs).logits.tolist())
+
+
+def _digest(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def _has_stored_head(network: Any, weights: list[Path]) -> bool:
+    """Where a head is missing, transformers fills it with random numbers."""
+    import torch
+
+    stored: set[str] = set()
+    for path in weights:
+        if path.suffix == ".safetensors":
+            stored.update(safe_open(path, framework="pt").keys())  # type: ignore[no-untyped-call]
+        else:
+            stored.update(torch.load(path, map_location="meta", weights_only=True))
+    trunk = f"{network.base_model_prefix}."
+    return all(
+        name in stored for name, _ in network.named_parameters() if not name.startswith(trunk)
+    )
+
+
+def _positions(network: Any) -> int:
+    """Models of RoBERTa's family reserve their first positions, up to the padding token's ID."""
+    embeddings = getattr(network.base_model, "embeddings", None)
+    reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    positions = getattr(network.config, "max_position_embeddings", 512)
+    return int(positions if reserved is None else positions - reserved - 1)
+
+
+def _fetch_weights(checkpoint: Checkpoint) -> list[Path]:
+    for whole in ("model.safetensors", "pytorch_model.bin"):
+        if path := checkpoint.find(whole):
+            return [path]
+        if shards := checkpoint.read_json(f"{whole}.index.json").get("weight_map"):
+            return [
+                path for name in sorted(set(shards.values())) if (path := checkpoint.find(name))
+            ]
+    raise UsageError(f"{checkpoint.name!r} has no weights; it needs a model.safetensors.")
+
+
+def _fetch_tokenizer(checkpoint: Checkpoint) -> None:
+    checkpoint.find("tokenizer_config.json")
+    if checkpoint.find("tokenizer.json"):
+        return
+    # Given none of these, transformers makes up a tokenizer that knows no words.
+    found = [name for name in _OLDER_TOKENIZER_FILES if checkpoint.find(name)]
+    if all(name.endswith(("_map.json", "_tokens.json")) for name in found):
+        raise UsageError(f"{checkpoint.name!r} has no tokenizer; it needs a tokenizer.json.")

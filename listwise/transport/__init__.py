@@ -1,0 +1,1 @@
+"""Carries a call to a remote model. It knows nothing of chat or ranking."""

@@ -1,0 +1,1 @@
+"""Requests, results and verdicts: data, and the checks on it."""

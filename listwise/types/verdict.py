@@ -1,0 +1,48 @@
+"""What a scorer is shown, and what it answers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from listwise.types.result import Cut
+
+Scale = Literal["unit", "logit"]
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A candidate as a scorer sees it: its ID, and only the fields named for the model."""
+
+    id: str
+    fields: Mapping[str, str] = field(repr=False)
+
+    @property
+    def text(self) -> str:
+        return self.fields.get("text", "")
+
+    @property
+    def title(self) -> str:
+        return self.fields.get("title", "")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A judgment of one window: its IDs best first, or a score for each ID, or both.
+
+    Scores lie in [0, 1] on the "unit" scale, and are any finite numbers on the "logit" scale.
+    """
+
+    order: Sequence[str] | None = None
+    scores: Mapping[str, float] | None = None
+    scale: Scale = "unit"
+    cuts: Mapping[str, Cut] = field(default_factory=dict)
+    query_truncated: bool = False
+
+
+def to_unit(score: float, scale: Scale) -> float:
+    """Map a model's score into [0, 1], keeping its order."""
+    if scale == "unit":
+        return score
+    odds = math.exp(-abs(score))
+    return 1 / (1 + odds) if score >= 0 else odds / (1 + odds)
