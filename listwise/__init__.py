@@ -4,17 +4,19 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from listwise.api import *  # noqa: F403
+    from listwise.exports import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
         """Loads the public names at first use, since building their models takes a moment."""
-        if (name[:1].isupper() or name == "__all__") and hasattr(api := _api(), name):
-            return getattr(api, name)
+        if name == "__all__":
+            return [each for each in vars(_exports()) if each[0].isupper()]
+        if name[:1].isupper():
+            return getattr(_exports(), name)
         raise AttributeError(f"module 'listwise' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return _api().__all__
+        return __getattr__("__all__")
 
-    def _api() -> object:
-        return importlib.import_module("listwise.api")
+    def _exports() -> object:
+        return importlib.import_module("listwise.exports")

@@ -5,18 +5,11 @@ A caller's mistake is a `UsageError` and raises at once. A model's or a network'
 passage, because messages end up in logs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 
 from pydantic import ValidationError
-
-from listwise.types.values import plain_int
-
-if TYPE_CHECKING:
-    from listwise.types.result import Result
 
 ReplyCause = Literal[
     "empty_reply",
@@ -112,25 +105,6 @@ class ScorerFailure(ListwiseError):
     def __str__(self) -> str:
         what = f"{self.cause} ({self.detail})" if self.detail else self.cause
         return f"{what}. {REMEDIES[self.cause]}"
-
-
-class RerankFailed(ScorerFailure):
-    """Raised by `on_failure="raise"`. `result` is the fallback, with every call in it."""
-
-    def __init__(self, cause: Cause, detail: str, result: Result) -> None:
-        super().__init__(cause, detail)
-        self.args = (cause, detail, result)  # what pickle rebuilds it from
-        self.result = result
-
-
-def as_count(name: str, count: object, least: int = 1) -> int:
-    if type(count := plain_int(count)) is not int or count < least:
-        raise UsageError(f"{name} must be a whole number of at least {least}, not {count!r}.")
-    return count
-
-
-def as_optional_count(name: str, count: object) -> int | None:
-    return None if count is None else as_count(name, count)
 
 
 @contextmanager

@@ -1,103 +1,44 @@
 """The front door."""
 
 import asyncio
+import copy
 import time
-from collections.abc import Generator, Iterable, Sequence
-from numbers import Real
-from typing import Self, get_args
+from collections.abc import Generator, Iterable
+from typing import Any, Self
+from weakref import WeakSet
 
-from listwise.errors import RerankFailed, UsageError, as_optional_count
 from listwise.pipeline import telemetry
+from listwise.pipeline.pipeline import Pipeline, Trace, revisions_under
 from listwise.pipeline.planning import Plan
-from listwise.pipeline.run import OnFailure, Pipeline, Run
-from listwise.pipeline.settings import Shortlist
-from listwise.policies.base import Policy
-from listwise.policies.evidence import EvidenceBudget
-from listwise.policies.filters import Filters
-from listwise.policies.threshold import Threshold
+from listwise.pipeline.settings import RerankerSettings
+from listwise.policies import Threshold
 from listwise.runtime.batch import map_in_order
-from listwise.runtime.loops import PerProcess, run_blocking
-from listwise.schedules import Schedule, schedule_named
+from listwise.runtime.loops import SHARED_LOOP
+from listwise.runtime.threads import PerProcess, in_thread
 from listwise.scorers.base import Scorer
-from listwise.scorers.local import CrossEncoder
-from listwise.text.fields import DEFAULT_FIELDS, View
-from listwise.types.budget import Budget
-from listwise.types.request import (
-    CandidateLike,
-    IdentityLike,
-    QueryLike,
-    Request,
-    RequestLike,
-    as_request,
-)
-from listwise.types.result import Result
+from listwise.types.declaring import settings_from, signature_of
+from listwise.types.request import CandidateLike, IdentityLike, QueryLike, RequestLike, as_request
+from listwise.types.result import RerankFailed, Result
+from listwise.types.values import as_count
 
-# So that a long list cannot run up a bill.
-DEFAULT_WINDOWED_DEPTH = 100
+__all__ = ["Reranker", "RerankerSettings", "Trace"]
+
+_warm: PerProcess[WeakSet["Reranker"]] = PerProcess()
 
 
 class Reranker:
     """Puts a retriever's best candidates first. One object serves any number of threads and loops.
 
-    Args:
-        scorer: An `LLM`, a `CrossEncoder` (the default) or your own `Scorer`.
-        schedule: "sliding", "dealt", "consensus", or an object such as `Sliding(window=10)`.
-        depth: How many candidates are reranked; the rest follow in first-stage order. By default
-            100 for an LLM, and all of them for a cross-encoder or a shortlist.
-        shortlist: Let a local model pick this many for the scorer to order.
-        deadline: Seconds for a whole request, queueing and retries included.
-        on_failure: What a failed window or a missed deadline turns into.
-        top_n: How many items to return when a request does not say; by default all.
-        budget: Caps on each request's calls, tokens and cost.
-        fields: Everything that a model is allowed to see.
-        filters: Additions to the hard filters.
-        policies: Rules applied after the model, in this order.
-        evidence: Also select passages for a generation prompt.
+    `scorer` is an `LLM`, a `CrossEncoder` (the default) or your own `Scorer`. The other arguments
+    are the fields of `RerankerSettings`, and `settings` holds them all.
     """
 
-    def __init__(
-        self,
-        scorer: Scorer | None = None,
-        *,
-        schedule: str | Schedule = "sliding",
-        depth: int | None = None,
-        shortlist: int | Shortlist | None = None,
-        deadline: float = 60.0,
-        on_failure: OnFailure = "first_stage",
-        top_n: int | None = None,
-        budget: Budget | None = None,
-        fields: Sequence[str] = DEFAULT_FIELDS,
-        filters: Filters | None = None,
-        policies: Sequence[Policy] = (),
-        evidence: EvidenceBudget | None = None,
-    ) -> None:
-        scorer = CrossEncoder() if scorer is None else scorer
-        if not isinstance(shortlist, Shortlist | None):
-            shortlist = Shortlist(shortlist)
-        first_scorer = shortlist.scorer if shortlist else scorer
-        for each in (scorer, first_scorer):
-            _check_scorer(each)
-        depth, top_n = as_optional_count("depth", depth), as_optional_count("top_n", top_n)
-        if not isinstance(deadline, Real) or not deadline > 0:
-            raise UsageError(f"deadline must be a positive number of seconds, not {deadline!r}.")
-        if on_failure not in get_args(OnFailure):
-            raise UsageError(f"on_failure must be one of {', '.join(get_args(OnFailure))}.")
-        self.pipeline: Pipeline = Pipeline(
-            scorer=scorer,
-            schedule=schedule if isinstance(schedule, Schedule) else schedule_named(schedule),
-            depth=depth or (DEFAULT_WINDOWED_DEPTH if first_scorer.max_window else None),
-            shortlist=shortlist,
-            deadline=float(deadline),
-            on_failure=on_failure,
-            top_n=top_n,
-            budget=budget or Budget(),
-            view=View(fields),
-            filters=filters or Filters(),
-            policies=tuple(policies),
-            evidence=evidence,
-        )
+    __signature__ = signature_of(RerankerSettings, "scorer")
+
+    def __init__(self, scorer: Scorer | None = None, **settings: Any) -> None:
+        self.settings = settings_from(RerankerSettings, {"scorer": scorer} | settings, self)
         self._loaded: PerProcess[bool] = PerProcess()
-        self._tally: PerProcess[telemetry.Tally] = PerProcess()
+        self._counters: PerProcess[telemetry.Counters] = PerProcess()
 
     def rerank(
         self,
@@ -111,11 +52,14 @@ class Reranker:
         trace_id: str | None = None,
     ) -> Result:
         """Rerank `candidates`, given in first-stage order as strings, dicts or `Candidate`s."""
-        arguments = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
-        request, seconds_spent = _checked(arguments)
+        request = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
         is_cold = not self._loaded.value
-        self.warm_up()
-        return run_blocking(self._execute(Run(self.pipeline, request, seconds_spent), is_cold))
+        with telemetry.span("listwise.rerank") as describe:
+            pipeline = self._open(request, time.monotonic())
+            if is_cold:
+                SHARED_LOOP.run_blocking(pipeline.wait_for_models())
+            trace = pipeline.finish(SHARED_LOOP.run_blocking(pipeline.run_stages()))
+            return self._reported(trace, describe).result
 
     async def arerank(
         self,
@@ -134,31 +78,7 @@ class Reranker:
 
     async def arerank_request(self, request: RequestLike) -> Result:
         """`arerank` for a request that is held as one object."""
-        return await self._arerank(request, patient=not self._loaded.value)
-
-    async def arerank_patiently(self, request: RequestLike) -> Result:
-        """For batches: wait for an open circuit or a model, as failing fast wastes the input."""
-        if seconds := max(scorer.seconds_unavailable() for scorer in self.pipeline.scorers):
-            await asyncio.sleep(seconds)
-        return await self._arerank(request, patient=True)
-
-    async def _arerank(self, request: RequestLike, *, patient: bool) -> Result:
-        checked, seconds_spent = _checked(request)
-        if not self._loaded.value:
-            await asyncio.to_thread(self.warm_up)
-        return await self._execute(Run(self.pipeline, checked, seconds_spent), patient)
-
-    async def _execute(self, run: Run, patient: bool) -> Result:
-        with telemetry.span("listwise.rerank") as describe:
-            result, failure = await run.execute(patient=patient)
-            describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
-            describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
-        self._tally.get(telemetry.Tally).add(result)
-        if failure and self.pipeline.on_failure == "raise":
-            raise RerankFailed(failure.cause, failure.detail, result) from failure.__cause__
-        if failure:
-            telemetry.warn(result, failure)
-        return result
+        return (await self._arerank(request)).result
 
     def rerank_many(
         self, requests: Iterable[RequestLike | None], *, concurrency: int | None = None
@@ -168,29 +88,81 @@ class Reranker:
         By default, as many run at once as the scorers can work on. A source that is waiting for
         its next request can yield None, to let finished results out meanwhile.
         """
-        concurrency = as_optional_count("concurrency", concurrency)
+
+        async def rerank(request: RequestLike) -> Result:
+            return (await self._arerank(request, in_batch=True)).result
+
+        concurrency = None if concurrency is None else as_count("concurrency", concurrency)
         self.warm_up()
-        turns = concurrency or self.pipeline.capacity()
-        return map_in_order(self.arerank_patiently, requests, turns)
+        return map_in_order(rerank, requests, concurrency or self.capacity())
+
+    async def trace(self, request: RequestLike) -> Trace:
+        """Rerank as in a batch, and keep the whole ranking from before the policies and after."""
+        return await self._arerank(request, in_batch=True, whole=True)
+
+    async def _arerank(
+        self, request: RequestLike, *, in_batch: bool = False, whole: bool = False
+    ) -> Trace:
+        # Failing fast would waste a batch's input, so it waits for an open circuit or a model.
+        is_patient = in_batch or not self._loaded.value
+        if in_batch and (wait := max(s.seconds_unavailable() for s in self.settings.scorers)):
+            await asyncio.sleep(wait)
+        with telemetry.span("listwise.rerank") as describe:
+            pipeline = await in_thread(self._open, request, time.monotonic(), whole)
+            if is_patient:
+                await pipeline.wait_for_models()
+            trace = await in_thread(pipeline.finish, await pipeline.run_stages())
+            return self._reported(trace, describe)
+
+    def _open(self, request: RequestLike, started: float, whole: bool = False) -> Pipeline:
+        checked, paused = as_request(request), time.monotonic()
+        self.warm_up()  # off the clock
+        return Pipeline(self.settings, checked, started + time.monotonic() - paused, whole=whole)
+
+    def _reported(self, trace: Trace, describe: telemetry.Describe) -> Trace:
+        result, failure = trace.result, trace.failure
+        describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
+        describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
+        with self._counters.lock():
+            self._counters.get(telemetry.Counters).add(result)
+        if failure and self.settings.on_failure == "raise":
+            raise RerankFailed(failure.cause, failure.detail, result) from failure.__cause__
+        if failure:
+            telemetry.warn(result, failure)
+        return trace
 
     def plan(self, request: RequestLike) -> Plan:
         """The calls that a request would make, and the most they would spend. It makes none."""
-        self.pipeline.scorer.load()
-        return run_blocking(Run(self.pipeline, as_request(request)).plan())
+        self.settings.scorer.load()
+        pipeline = Pipeline(self.settings, as_request(request), time.monotonic())
+        return SHARED_LOOP.run_blocking(pipeline.plan())
+
+    def with_settings(self, **changes: Any) -> "Reranker":
+        """Another reranker, which shares this one's scorers."""
+        return Reranker(**dict(self.settings) | changes)
+
+    def capacity(self) -> int:
+        """How many requests can run at once before they only wait for each other."""
+        return min(scorer.capacity() for scorer in self.settings.scorers)
 
     @property
     def counters(self) -> telemetry.Counters:
-        return self._tally.get(telemetry.Tally).snapshot()
+        with self._counters.lock():
+            return copy.deepcopy(self._counters.get(telemetry.Counters))
 
     def warm_up(self) -> None:
         """Do the imports, downloads and probing now, so that the first request does not wait."""
         self._loaded.get(self._load)
 
     def close(self) -> None:
-        """Release connections, threads and models. A later request takes them again."""
+        """Release the scorers that no other reranker is using. A later request takes them again."""
         self._loaded.take()
-        for scorer in self.pipeline.scorers:
-            scorer.close()
+        with _warm.lock():
+            (warm := _warm.get(WeakSet)).discard(self)
+            in_use = {id(scorer) for other in warm for scorer in other.settings.scorers}
+        for scorer in self.settings.scorers:
+            if id(scorer) not in in_use:
+                scorer.close()
 
     def __enter__(self) -> Self:
         return self
@@ -199,18 +171,20 @@ class Reranker:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Reranker({self.pipeline.scorer!r}, schedule={self.pipeline.schedule!r})"
+        return f"Reranker({self.settings.scorer!r}, schedule={self.settings.schedule!r})"
 
     def _load(self) -> bool:
-        for scorer in self.pipeline.scorers:
-            scorer.load()
-        scorer = self.pipeline.scorer
-        for policy in self.pipeline.policies:
+        settings, scorer = self.settings, self.settings.scorer
+        with _warm.lock():
+            _warm.get(WeakSet).add(self)
+        for each in settings.scorers:
+            each.load()
+        for policy in settings.policies:
             # One for a model that is not loaded yet is checked when that model first answers.
             if not (isinstance(policy, Threshold) and policy.scale.model in scorer.other_models()):
-                policy.check(self.pipeline.revisions(scorer.revisions()))
-        if self.pipeline.evidence:
-            self.pipeline.evidence.load()
+                policy.check(revisions_under(scorer.revisions(), settings))
+        if settings.evidence:
+            settings.evidence.load()
         telemetry.tracer()
         return True
 
@@ -218,19 +192,3 @@ class Reranker:
 def _request(*arguments: object) -> RequestLike:
     names = ("query", "candidates", "top_n", "deadline", "identity", "id", "trace_id")
     return dict(zip(names, arguments, strict=True))
-
-
-def _checked(request: RequestLike) -> tuple[Request, float]:
-    """The request, and how long checking it took. That counts against its deadline."""
-    started = time.monotonic()
-    return as_request(request), time.monotonic() - started
-
-
-def _check_scorer(scorer: object) -> None:
-    if not isinstance(scorer, Scorer):
-        raise UsageError(
-            f"Expected LLM(...), CrossEncoder(...) or a subclass of Scorer, "
-            f"not {type(scorer).__name__}."
-        )
-    if scorer.max_window is not None and scorer.max_window < 2:
-        raise UsageError("A scorer's max_window must be at least 2, or None for any number.")

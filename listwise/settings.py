@@ -1,120 +1,56 @@
 """A reranker described as data: the settings file that commands, experiments and servers share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationInfo, field_validator
+from pydantic import Field, create_model
 
 from listwise.errors import UsageError, checking
-from listwise.pipeline.run import OnFailure
-from listwise.pipeline.settings import Shortlist
-from listwise.policies import (
-    MMR,
-    Authority,
-    EvidenceBudget,
-    FacetCoverage,
-    Filters,
-    Freshness,
-    SourceCap,
-    Threshold,
-)
+from listwise.pipeline.settings import RequestSettings, Shortlist
 from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
-from listwise.scorers.llm import LLM, Retries
-from listwise.scorers.llm.prompts import built_in_prompts
 from listwise.scorers.local import CrossEncoder
+from listwise.scorers.local.settings import CrossEncoderSettings
+from listwise.scorers.registry import REMOTE_SCORERS
+from listwise.scorers.remote import RemoteScorer
 from listwise.storage import FilePath, read_toml
-from listwise.text.fields import DEFAULT_FIELDS
-from listwise.text.narrowing import Keep
-from listwise.types.budget import Budget
-from listwise.types.values import Count, Seconds, Value
-
-BuiltInPolicy = Annotated[
-    MMR | SourceCap | FacetCoverage | Freshness | Authority | Threshold, Field(discriminator="kind")
-]
+from listwise.types.declaring import flag
+from listwise.types.values import Count, Value
 
 
-class _LLMOptions(Value):
-    """The arguments of `LLM`, less `api_key`: a key does not belong in a file."""
-
-    model: str | None = None
-    base_url: str | None = None
-    provider: str | None = None
-    api_key_env: str | None = None
-    prompt: str | None = None
-    context_tokens: Count | None = None
-    tokenizer: str | None = None
-    max_passage_tokens: Count | None = None
-    keep: Keep | None = None
-    thinking_tokens: int | None = None
-    max_concurrency: Count | None = None
-    attempt_timeout: Seconds | None = None
-    retries: Retries | None = None
-    price: tuple[float, float] | None = None
-    options: dict[str, JsonValue] | None = None
-    record: str | None = None
-    replay: str | None = None
-
-    @field_validator("prompt", "record", "replay")
-    @classmethod
-    def _path(cls, path: str | None, info: ValidationInfo) -> str | None:
-        return path if path is None or path in built_in_prompts() else str(_folder(info) / path)
-
-    @field_validator("tokenizer")
-    @classmethod
-    def _name_or_path(cls, name: str | None, info: ValidationInfo) -> str | None:
-        return name and _if_beside(name, info)
+def _optional(field: Any) -> Any:
+    kind = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    extra = field.json_schema_extra
+    return kind | None, Field(None, description=field.description, json_schema_extra=extra)
 
 
-class CrossEncoderOptions(Value):
-    """The arguments of `CrossEncoder`."""
-
-    model: str | None = None
-    revision: str | None = None
-    precision: str | None = None
-    device: str | None = None
-    max_tokens: Count | None = None
-    keep: str | None = None
-    threads: Count | None = None
-
-    @field_validator("model")
-    @classmethod
-    def _name_or_path(cls, name: str | None, info: ValidationInfo) -> str | None:
-        return name and _if_beside(name, info)
+# Every remote scorer's arguments, less `api_key`: a key does not belong in a file.
+_remote_keys = {
+    name: _optional(field)
+    for scorer in REMOTE_SCORERS.values()
+    for name, field in scorer.settings_type.model_fields.items()
+    if name != "api_key"
+}
+_remote_keys["kind"] = str | None, flag(None, f"{' or '.join(REMOTE_SCORERS)}. By default llm.")
+if TYPE_CHECKING:
+    from listwise.scorers.remote import RemoteSettings as RemoteKeys
+else:
+    RemoteKeys = create_model("RemoteKeys", __base__=Value, **_remote_keys)
+REMOTE_KEYS = frozenset(_remote_keys)
 
 
-class Settings(_LLMOptions):
+class Settings(RemoteKeys, RequestSettings):
     """Keys are named as the arguments are. Without `model`, the cross-encoder is the scorer."""
 
     format: Literal[1] = 1
-    cross_encoder: CrossEncoderOptions = CrossEncoderOptions()
-    schedule: str = "sliding"
-    window: Count | None = None
-    step: Count | None = None
-    depth: Count | None = None
-    shortlist: Count | None = None
+    cross_encoder: CrossEncoderSettings = CrossEncoderSettings()
+    schedule: str = flag("sliding", "sliding (the default), dealt or consensus.")
+    window: Count | None = flag(None, "Passages in one call. By default 20.")
+    step: Count | None = flag(None, "How far a sliding window moves. By default half a window.")
+    shortlist: Count | None = flag(None, "Let the cross-encoder pick this many for the LLM.")
     shortlist_fuse: bool = False
-    deadline: Seconds = 60.0
-    on_failure: OnFailure = "first_stage"
-    top_n: Count | None = None
-    fields: tuple[str, ...] = DEFAULT_FIELDS
-    budget: Budget = Budget()
-    filters: Filters = Filters()
-    policies: tuple[BuiltInPolicy, ...] = ()
-    evidence: EvidenceBudget | None = None
-
-    @field_validator("policies", mode="before")
-    @classmethod
-    def _read_calibrations(cls, policies: Any, info: ValidationInfo) -> Any:
-        def read(policy: Any) -> Any:
-            stored = isinstance(policy, dict) and policy.keys() == {"kind", "file"}
-            if stored and policy["kind"] == "threshold":
-                return Threshold.load(_folder(info) / str(policy["file"]))
-            return policy
-
-        return list(map(read, policies)) if isinstance(policies, list | tuple) else policies
 
     @classmethod
     def from_file(cls, path: FilePath) -> Self:
@@ -123,31 +59,37 @@ class Settings(_LLMOptions):
 
     @classmethod
     def from_table(
-        cls, table: Mapping[str, Any], *, where: str = "Settings", folder: FilePath = "."
+        cls,
+        table: Mapping[str, Any],
+        *,
+        where: str = "Settings",
+        folder: FilePath = ".",
+        check_import: Callable[[str], object] | None = None,
     ) -> Self:
+        """`check_import` sees each dotted name before it is imported, and may raise."""
         if "api_key" in table:
             raise UsageError(f"{where}: keep the key in a variable, and name that in api_key_env.")
+        context = {"folder": folder, "check_import": check_import}
         with checking(where):
-            return cls.model_validate(table, context={"folder": Path(folder)})
+            return cls.model_validate(table, context=context)
 
     @classmethod
     def of(cls, reranker: Reranker) -> Self:
         """Describe a reranker, so that it can be stored. Parts that are only code are refused."""
-        pipeline, shortlist = reranker.pipeline, reranker.pipeline.shortlist
-        if type(pipeline.schedule) not in SCHEDULES.values():
+        given, shortlist = reranker.settings, reranker.settings.shortlist
+        if type(given.schedule) not in SCHEDULES.values():
             raise UsageError("A schedule of your own cannot be stored as settings.")
-        table = vars(pipeline.schedule) | {
-            "schedule": type(pipeline.schedule).__name__.lower(),
+        if any(not type(each).__module__.startswith("listwise.") for each in given.policies):
+            raise UsageError("A policy of your own cannot be stored as settings.")
+        if shortlist and (type(shortlist.scorer) is not CrossEncoder or given.scorer.pointwise):
+            raise UsageError("Only a cross-encoder's shortlist for an LLM can be stored.")
+        table = {name: getattr(given, name) for name in RequestSettings.model_fields} | {
+            **vars(given.schedule),
+            "schedule": type(given.schedule).__name__.lower(),
             "shortlist": shortlist.size if shortlist else None,
             "shortlist_fuse": bool(shortlist and shortlist.fuse),
-            "fields": pipeline.view.names,
-            **{name: getattr(pipeline, name) for name in _AS_THEY_ARE},
         }
-        if shortlist and (type(shortlist.scorer), type(pipeline.scorer)) != (CrossEncoder, LLM):
-            raise UsageError(
-                "Only a cross-encoder's shortlist for an LLM can be stored as settings."
-            )
-        for scorer in pipeline.scorers:
+        for scorer in given.scorers:
             table |= _describe(scorer)
         # By way of JSON, which fails now, and not on loading, for a function with no import path.
         return cls.from_table(cls.from_table(table).as_table())
@@ -163,61 +105,31 @@ class Settings(_LLMOptions):
             changes = {"record": None, "replay": None} | changes
         return self.from_table(dict(self) | changes)
 
-    def build(self, llm_class: type[LLM] = LLM) -> Reranker:
-        llm = {name: value for name, value in self if name in _LLMOptions.model_fields}
-        llm = {name: value for name, value in llm.items() if value is not None}
-        if llm and not self.model:
-            raise UsageError(f"{min(llm)} is a setting of an LLM, so name a model as well.")
+    def build(self) -> Reranker:
+        remote = {k: v for k, v in self if k in REMOTE_KEYS and v is not None}
+        if remote and not self.model:
+            raise UsageError(f"{min(remote)} is a setting of an LLM, so name a model as well.")
+        if (kind := remote.pop("kind", "llm")) not in REMOTE_SCORERS:
+            raise UsageError(f"Unknown kind {kind!r}; use one of {', '.join(REMOTE_SCORERS)}.")
         if self.shortlist_fuse and not self.shortlist:
             raise UsageError("shortlist_fuse needs a shortlist.")
-        local = CrossEncoder(**self.cross_encoder.model_dump(exclude_none=True))
-        shortlist = (
-            Shortlist(self.shortlist, local, self.shortlist_fuse) if self.shortlist else None
-        )
+        local = CrossEncoder(**dict(self.cross_encoder))
         return Reranker(
-            llm_class(**llm) if self.model else local,
+            REMOTE_SCORERS[kind](**remote) if remote else local,
             schedule=schedule_named(self.schedule, self.window, self.step),
-            shortlist=shortlist,
-            fields=self.fields,
-            **{name: getattr(self, name) for name in _AS_THEY_ARE},
+            shortlist=self.shortlist and Shortlist(self.shortlist, local, self.shortlist_fuse),
+            **{name: getattr(self, name) for name in RequestSettings.model_fields},
         )
-
-
-_AS_THEY_ARE = (
-    "depth",
-    "deadline",
-    "on_failure",
-    "top_n",
-    "budget",
-    "filters",
-    "policies",
-    "evidence",
-)
 
 
 def _describe(scorer: Scorer) -> dict[str, Any]:
     if type(scorer) is CrossEncoder:
-        unnamed = {"model": None} if scorer.chooses_model else {}
-        return {"cross_encoder": dict(scorer.settings) | unnamed}
-    if type(scorer) is not LLM:
+        return {"cross_encoder": scorer.settings}
+    if not isinstance(scorer, RemoteScorer) or type(scorer) not in REMOTE_SCORERS.values():
         raise UsageError(f"A {type(scorer).__name__} is code, and cannot be stored as settings.")
-    target, price, recording = scorer.target, scorer.settings.price, scorer.recording
-    if target.api_key:
-        raise UsageError("Storing this LLM would copy its key; name a variable with api_key_env.")
-    return dict(scorer.settings) | {
-        "base_url": target.base_url,
-        "provider": target.provider,
-        "api_key_env": target.api_key_env,
-        "prompt": scorer.prompt_reference,
-        "price": (price.input, price.output) if price else None,
-        "replay" if scorer.replaying else "record": str(recording.folder) if recording else None,
-    }
-
-
-def _folder(info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", "."))
-
-
-def _if_beside(name: str, info: ValidationInfo) -> str:
-    """A hub name stays as it is; a path is taken from the settings file's folder."""
-    return str(path) if (path := _folder(info) / name).exists() else name
+    if scorer.settings.api_key:
+        raise UsageError("Storing this scorer would copy its key; name a variable in api_key_env.")
+    table = scorer.settings.model_dump()
+    if scorer.recording:
+        table["replay" if scorer.replaying else "record"] = str(scorer.recording.folder)
+    return table

@@ -5,17 +5,19 @@ import json
 import pytest
 from pydantic import TypeAdapter
 
-from listwise import Result
+from listwise import Result, Settings
 from listwise.files.requests import RequestLine
+from listwise.scorers.fixtures import EndpointFixture, RequestFixture
 from listwise.scorers.llm.prompts import Prompt
 from listwise.storage import SCHEMAS
-from listwise.transport.recording import EndpointFixture, RequestFixture, Tape
+from listwise.transport.recording import CallsFixture
 
 TYPES = {
     "result": (Result, "serialization"),
-    "fixture": (Tape | EndpointFixture | RequestFixture, "serialization"),
+    "fixture": (CallsFixture | EndpointFixture | RequestFixture, "serialization"),
     "request": (RequestLine, "validation"),
     "prompt": (Prompt, "validation"),
+    "settings": (Settings, "validation"),
 }
 
 

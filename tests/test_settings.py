@@ -1,9 +1,10 @@
+import inspect
 import json
 import shutil
 
 import pytest
 
-from listwise import LLM, Reranker, Settings, Shortlist, UsageError
+from listwise import LLM, Budget, CrossEncoder, Reranker, Settings, Shortlist, UsageError
 from listwise.policies import MMR, Filters, Scale, Threshold
 from listwise.storage import PROMPTS
 from listwise.testing import ScriptedScorer
@@ -64,9 +65,9 @@ def test_a_shortlist_and_a_removed_option_survive_being_stored():
     reranker = Reranker(
         LLM("openai/x", options={"temperature": None}), shortlist=Shortlist(9, fuse=True)
     )
-    pipeline = Settings.from_table(Settings.of(reranker).as_table()).build().pipeline
-    assert (pipeline.shortlist.size, pipeline.shortlist.fuse, pipeline.depth) == (9, True, None)
-    assert pipeline.scorer.settings.options == {"temperature": None}
+    settings = Settings.from_table(Settings.of(reranker).as_table()).build().settings
+    assert (settings.shortlist.size, settings.shortlist.fuse, settings.max_depth) == (9, True, None)
+    assert settings.scorer.settings.options == {"temperature": None}
 
 
 @pytest.mark.parametrize(
@@ -81,3 +82,26 @@ def test_a_shortlist_and_a_removed_option_survive_being_stored():
 def test_a_key_or_nameless_code_cannot_be_stored(reranker):
     with pytest.raises(UsageError):
         Settings.of(reranker)
+
+
+def test_arguments_take_the_forms_of_a_settings_file():
+    policies = ["mmr", {"kind": "mmr", "weight": 0.5}]
+    settings = Reranker(budget={"max_calls": 3}, policies=policies).settings
+    assert (settings.budget, settings.policies) == (Budget(max_calls=3), (MMR(), MMR(weight=0.5)))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"budget": 3}, {"policies": ["best"]}, {"policies": MMR()}, {"filters": []}, {"dept": 1}],
+)
+def test_an_argument_of_the_wrong_kind_is_named(wrong):
+    with pytest.raises(UsageError, match=next(iter(wrong))):
+        Reranker(**wrong)
+
+
+@pytest.mark.parametrize(
+    ("made", "name", "default"),
+    [(Reranker, "deadline", 60), (LLM, "prompt", "rank@1"), (CrossEncoder, "precision", "fp32")],
+)
+def test_help_shows_the_arguments(made, name, default):
+    assert inspect.signature(made).parameters[name].default == default

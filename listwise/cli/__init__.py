@@ -7,8 +7,9 @@ import typer
 
 from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
-from listwise.errors import RerankFailed, UsageError
+from listwise.errors import UsageError
 from listwise.storage import noting_reads
+from listwise.types.result import RerankFailed
 
 app = typer.Typer(
     help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from listwise.cli import evaluation_flags as flags
 from listwise.cli.clobbering import check_writable
 from listwise.cli.console import err, out
-from listwise.cli.options import with_settings
+from listwise.cli.options import RelevanceLevel, with_settings, with_source
+from listwise.cli.outputs import Overwrite
 from listwise.errors import UsageError
+from listwise.files.sources import DataSource
 from listwise.policies import Threshold
 from listwise.settings import Settings
 from listwise.storage import files_read
@@ -21,9 +22,10 @@ _FEW_QUERIES = 30
 
 
 @with_settings
+@with_source
 def calibrate(
     settings: Settings,
-    data: flags.Data = None,
+    source: DataSource,
     precision: Annotated[
         float, typer.Option(help="The share of kept passages that should be relevant.")
     ] = 0.8,
@@ -35,16 +37,8 @@ def calibrate(
     skip_unjudged: Annotated[
         bool, typer.Option("--skip-unjudged", help="Do not count unjudged passages as wrong.")
     ] = False,
-    run: flags.RunFile = None,
-    qrels: flags.QrelsFile = None,
-    queries: flags.QueriesFile = None,
-    corpus: flags.CorpusFile = None,
-    split: flags.Split = None,
-    limit: flags.Limit = None,
-    tenant: flags.Tenant = None,
-    groups: flags.Groups = None,
-    relevance_level: flags.RelevanceLevel = 1,
-    overwrite: flags.Overwrite = False,
+    relevance_level: RelevanceLevel = 1,
+    overwrite: Overwrite = False,
 ) -> None:
     """Find the score threshold for a target precision, and try it on held-out queries.
 
@@ -52,20 +46,10 @@ def calibrate(
     """
     from listwise import evaluation
     from listwise.cli.reporting import NOT_MET, progress_bars, show_table
-    from listwise.evaluation import Dataset
     from listwise.evaluation.calibration import MIN_KEPT
-    from listwise.evaluation.report.tables import calibration_table, percent
+    from listwise.evaluation.report.tables import percent
 
-    dataset = Dataset.load(
-        data,
-        run=run,
-        qrels=qrels,
-        queries=queries,
-        corpus=corpus,
-        split=split,
-        identity=flags.identity_of(tenant, groups),
-        limit=limit,
-    )
+    dataset = evaluation.Dataset.load(**dict(source))
     with settings.build() as reranker, progress_bars() as tell:
         if output:
             inputs = files_read()
@@ -81,7 +65,7 @@ def calibrate(
             seed=seed,
             progress=tell,
         )
-    show_table(calibration_table(found))
+    show_table(found.table())
     for remark in [*dataset.notes, *_cautions(found)]:
         out.print(remark, soft_wrap=True)
     if found.threshold is None:

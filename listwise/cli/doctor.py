@@ -24,20 +24,20 @@ def doctor(settings: Settings) -> None:
     Exits with 3 if a check failed.
     """
     with settings.build() as reranker:
-        llm = reranker.pipeline.scorer
+        llm = reranker.settings.scorer
         if not isinstance(llm, LLM) or llm.recording:
             raise UsageError("Name the LLM to check with --model, without --record or --replay.")
-        report = examine(llm, settings.deadline)
+        found = examine(llm, settings.deadline)
     table = Table(box=None, show_header=False, pad_edge=False)
-    for check in report.checks:
+    for check in found.checks:
         state = Text(check.state, style=_STYLES[check.state])
         table.add_row(state, check.name, Text(for_terminal(check.finding, 800)))
     out.print(table)
-    if report.settings:
+    if found.settings:
         given = settings.model_dump(include={"model", "base_url", "provider", "api_key_env"})
         out.print("\n# Save as listwise.toml, and pass --settings listwise.toml", style="dim")
-        for name, value in (given | report.settings).items():
+        for name, value in (given | found.settings).items():
             if value is not None:
                 out.print(f"{name} = {json.dumps(value)}", soft_wrap=True)
-    if any(check.state == "failed" for check in report.checks):
+    if any(check.state == "failed" for check in found.checks):
         raise typer.Exit(FELL_BACK)

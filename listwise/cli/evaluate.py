@@ -6,25 +6,21 @@ from typing import Annotated
 
 import typer
 
-from listwise.cli import evaluation_flags as flags
-from listwise.cli.options import with_settings
+from listwise.cli.options import RelevanceLevel, with_flags, with_settings, with_source
+from listwise.cli.outputs import Outputs
 from listwise.errors import UsageError, checking
+from listwise.files.sources import DataSource
 from listwise.settings import Settings
 
 
 @with_settings
+@with_flags("outputs", Outputs)
+@with_source
 def evaluate(
     settings: Settings,
-    data: flags.Data = None,
-    run: flags.RunFile = None,
-    qrels: flags.QrelsFile = None,
-    queries: flags.QueriesFile = None,
-    corpus: flags.CorpusFile = None,
-    split: flags.Split = None,
-    limit: flags.Limit = None,
-    tenant: flags.Tenant = None,
-    groups: flags.Groups = None,
-    relevance_level: flags.RelevanceLevel = 1,
+    source: DataSource,
+    outputs: Outputs,
+    relevance_level: RelevanceLevel = 1,
     cutoff: Annotated[int, typer.Option(help="The k of nDCG@k and P@k.")] = 10,
     measure: Annotated[
         list[str] | None, typer.Option(help="A further measure, such as AP; the first decides.")
@@ -44,17 +40,11 @@ def evaluate(
     concurrency: Annotated[
         int | None, typer.Option(help="Queries at once. By default what the scorer can bear.")
     ] = None,
-    json: flags.JsonFile = None,
-    html: flags.HtmlFile = None,
-    runs: flags.RunsFolder = None,
-    overwrite: flags.Overwrite = False,
-    dry_run: flags.DryRun = False,
 ) -> None:
     """Measure a reranker against the first stage, on judged queries.
 
     Exits with 3 if some queries fell back, and 2 for bad input or settings.
     """
-    from listwise.cli.outputs import Outputs
     from listwise.cli.reporting import run_and_report, show_estimate, with_transcripts
     from listwise.evaluation import Dataset, Options
     from listwise.evaluation.study import Study
@@ -68,26 +58,16 @@ def evaluate(
             order_sensitivity=order_sensitivity,
             concurrency=concurrency,
         )
-    dataset = Dataset.load(
-        data,
-        run=run,
-        qrels=qrels,
-        queries=queries,
-        corpus=corpus,
-        split=split,
-        identity=flags.identity_of(tenant, groups),
-        limit=limit,
-    )
+    dataset = Dataset.load(**dict(source))
     existing = {re.sub(r"[^\w.@+-]", "_", path.stem): path for path in score or ()}
     if len(existing) < len(score or ()):
         raise UsageError("Two runs have one file name; rename one, or name both in an experiment.")
-    only_scores = no_rerank or existing or not (corpus or queries or data)
+    only_scores = no_rerank or existing or not (source.corpus or source.queries or source.path)
     if only_scores and settings.model:
         raise UsageError("A model is named, but only runs would be scored; leave one of them out.")
-    outputs = Outputs(json, html, runs, overwrite)
-    with with_transcripts(settings, bool(html)) as chosen, chosen.build() as reranker:
+    with with_transcripts(settings, bool(outputs.html)) as chosen, chosen.build() as reranker:
         study = Study(dataset, existing if only_scores else reranker, options, settings.filters)
-        if dry_run:
+        if outputs.dry_run:
             show_estimate(study.estimate())
         else:
             run_and_report(study, outputs)

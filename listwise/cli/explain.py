@@ -1,21 +1,19 @@
 """`listwise explain`."""
 
-from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
-from listwise.cli import evaluation_flags as flags
 from listwise.cli.console import FELL_BACK, out
-from listwise.cli.options import with_settings
+from listwise.cli.options import with_settings, with_source
 from listwise.errors import UsageError
 from listwise.files import read_requests
+from listwise.files.sources import DataSource
 from listwise.settings import Settings
 from listwise.text.safety import for_terminal, without_controls
-from listwise.types.request import Request, as_request
+from listwise.types.request import Request
 
 if TYPE_CHECKING:
     from listwise.evaluation import Change, Explanation
@@ -24,9 +22,10 @@ _CHANGE = "Rerun with one change"
 
 
 @with_settings
+@with_source
 def explain(
     settings: Settings,
-    data: Annotated[Path, typer.Argument(help="Requests, or a collection's folder.")],
+    source: DataSource,
     candidate: Annotated[str, typer.Argument(help="The candidate's ID.")],
     query: Annotated[
         str | None, typer.Option(help="The query's ID, if several have this candidate.")
@@ -49,10 +48,6 @@ def explain(
     as_of: Annotated[
         str | None, typer.Option(help="Ask at this time, with its zone.", rich_help_panel=_CHANGE)
     ] = None,
-    run: flags.RunFile = None,
-    split: flags.Split = None,
-    tenant: flags.Tenant = None,
-    groups: flags.Groups = None,
 ) -> None:
     """Show why one candidate ended where it did, and whether one change would move it.
 
@@ -60,7 +55,7 @@ def explain(
     """
     from listwise import evaluation
     from listwise.cli.reporting import with_transcripts
-    from listwise.evaluation import AsOf, Dataset, Replace
+    from listwise.evaluation import AsOf, Replace
 
     changes: list[Change] = [
         *([Replace(*in_query)] if in_query else []),
@@ -69,13 +64,7 @@ def explain(
     ]
     if len(changes) > 1 or (passage and not in_passage):
         raise UsageError("Make one change: --in-query, --in-passage (with --passage) or --as-of.")
-    requests: Iterable[Request] = (request for _, request in read_requests(data))
-    if data.is_dir() or run or split:
-        requests = (case.request for case in Dataset.load(data, run=run, split=split).cases)
-    request = _choose(requests, query, candidate, data)
-    if not request.identity:
-        own = {name: getattr(request, name) for name in Request.model_fields}
-        request = as_request(own | {"identity": flags.identity_of(tenant, groups)})
+    request = _choose(source, query, candidate)
 
     # With a change, the recording also keeps the answers of the windows that it leaves alone.
     with (
@@ -95,20 +84,27 @@ def explain(
         raise typer.Exit(FELL_BACK)
 
 
-def _choose(requests: Iterable[Request], query: str | None, candidate: str, data: Path) -> Request:
+def _choose(source: DataSource, query: str | None, candidate: str) -> Request:
+    from listwise.evaluation import Dataset
+
     def matches(request: Request) -> bool:
         if query is not None:
             return request.query_id == query
         return any(each.id == candidate for each in request.candidates)
 
-    found = list(filter(matches, requests))
+    data = source.path or source.run
+    if data and data.is_file() and not (source.run or source.split):  # it needs no judgments
+        found: list[Request] = [request for _, request in read_requests(data) if matches(request)]
+    else:
+        cases = Dataset.load(**dict(source)).cases
+        found = [case.request for case in cases if matches(case.request)]
     if not found:
         wanted = f"the candidate {candidate!r}" if query is None else f"the ID {query!r}"
         raise UsageError(f"No query in {data} has {wanted}.")
     if len(found) > 1:
         some = ", ".join(repr(each.query_id) for each in found[:5])
         raise UsageError(f"{len(found)} queries match; name one with --query, such as {some}.")
-    return found[0]
+    return found[0].model_copy(update={"identity": found[0].identity or source.identity})
 
 
 def _show(title: str, explanation: "Explanation", show_calls: bool) -> None:

@@ -1,64 +1,87 @@
-"""The flags that describe a reranker, declared once for every command that needs one."""
+"""Groups of flags that several commands share. Each is declared once."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
-from listwise.settings import Settings
+from listwise.errors import checking
+from listwise.files.sources import DataSource
+from listwise.settings import REMOTE_KEYS, Settings
+from listwise.types.values import Value
 
-_MODEL, _REQUEST = "Model", "Reranking"
-_FLAGS: dict[str, tuple[type, str, str]] = {
-    "model": (str, _MODEL, "An LLM, such as openai/NAME. Without it, the local cross-encoder."),
-    "base_url": (str, _MODEL, "A server that speaks OpenAI's protocol."),
-    "provider": (str, _MODEL, "The litellm provider whose protocol the server speaks."),
-    "api_key_env": (str, _MODEL, "The environment variable that holds the key."),
-    "prompt": (str, _MODEL, "NAME@VERSION, or a file. By default rank@1."),
-    "context_tokens": (int, _MODEL, "By default from the server or litellm's table."),
-    "tokenizer": (str, _MODEL, "The model's Hugging Face tokenizer, for exact counts."),
-    "max_concurrency": (int, _MODEL, "Calls at once. By default what the server can bear."),
-    "record": (str, _MODEL, "Store calls in this folder, and reuse the answers it holds."),
-    "replay": (str, _MODEL, "Answer from this folder, with no network."),
-    "schedule": (str, _REQUEST, "sliding (the default), dealt or consensus."),
-    "window": (int, _REQUEST, "Passages in one call. By default 20."),
-    "step": (int, _REQUEST, "How far a sliding window moves. By default half a window."),
-    "depth": (int, _REQUEST, "How many candidates are reranked. For an LLM, 100 by default."),
-    "shortlist": (int, _REQUEST, "Let the cross-encoder pick this many for the LLM."),
-    "deadline": (float, _REQUEST, "Seconds for each query. By default 60."),
-    "on_failure": (str, _REQUEST, "first_stage (the default), partial, empty or raise."),
-    "top_n": (int, _REQUEST, "How many to return. By default all."),
-}
+Command = Callable[..., None]
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
 
 
-def with_settings(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's `settings` parameter with --settings FILE and the flags that amend it."""
+def with_flags(
+    name: str, make: Callable[..., object], derived: Iterable[inspect.Parameter] = ()
+) -> Callable[[Command], Command]:
+    """Give a command the parameters of `make`, and call it with what they make as `name`."""
+    listed = inspect.signature(make).parameters.values()
+    added = {each.name: each for each in (*listed, *derived) if each.kind != each.VAR_KEYWORD}
 
-    def parameter(name: str, kind: type, *flags: str, **details: Any) -> inspect.Parameter:
-        annotation = Annotated[kind | None, typer.Option(*flags, **details)]  # type: ignore[valid-type]
-        return inspect.Parameter(
-            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
-        )
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            made = make(**{each: arguments.pop(each) for each in added})
+            command(**{name: made}, **arguments)
 
-    @functools.wraps(command)
-    def run(settings: Path | None, **arguments: Any) -> None:
-        flags = {name: arguments.pop(name) for name in _FLAGS}
-        base = Settings.from_file(settings) if settings else Settings()
-        command(settings=base.overridden(**flags), **arguments)
+        parameters = [
+            each.replace(kind=_BY_NAME)
+            for own in inspect.signature(command).parameters.values()
+            for each in (added.values() if own.name == name else [own])
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
-    parameters = [
-        *own,
-        parameter(
-            "settings", Path, "--settings", help="A TOML file of settings; flags override it."
-        ),
-        *(
-            parameter(n, kind, help=text, rich_help_panel=p)
-            for n, (kind, p, text) in _FLAGS.items()
-        ),
-    ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in parameters}
-    return run
+    return decorate
+
+
+def _flags_of(model: type[Value], panel: str) -> Iterator[inspect.Parameter]:
+    for name, field in model.model_fields.items():
+        if field.json_schema_extra:
+            shown_in = "Model" if name in REMOTE_KEYS else panel
+            option = typer.Option(help=field.description, rich_help_panel=shown_in)
+            annotation = Annotated[(_parsed_type(field.annotation) or str) | None, option]  # type: ignore[valid-type]
+            yield inspect.Parameter(name, _BY_NAME, default=None, annotation=annotation)
+
+
+def _parsed_type(kind: Any) -> type | None:
+    found = [kind] if kind in (int, float, Path) else map(_parsed_type, get_args(kind))
+    return next(filter(None, found), None)
+
+
+def _settings(
+    settings: Annotated[Path | None, typer.Option(help="A TOML file; flags override it.")] = None,
+    **flags: Any,
+) -> Settings:
+    return (Settings.from_file(settings) if settings else Settings()).overridden(**flags)
+
+
+def _data(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, rich_help_panel="Data")
+
+
+RelevanceLevel = Annotated[int, _data("The lowest grade that counts as a positive.")]
+
+
+def _source(
+    data: Annotated[Path | None, typer.Argument(help="Requests, or a collection's folder.")] = None,
+    tenant: Annotated[
+        str | None, _data("The asker's tenant, where a query has no identity.")
+    ] = None,
+    group: Annotated[list[str] | None, _data("One of the asker's groups. Repeatable.")] = None,
+    **flags: Any,
+) -> DataSource:
+    identity = {"tenant": tenant, "groups": group or []} if tenant or group else None
+    with checking("Data"):
+        return DataSource(path=data, identity=identity, **flags)
+
+
+with_settings = with_flags("settings", _settings, _flags_of(Settings, "Reranking"))
+with_source = with_flags("source", _source, _flags_of(DataSource, "Data"))

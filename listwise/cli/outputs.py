@@ -2,35 +2,47 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from listwise.cli.clobbering import check_writable
-from listwise.evaluation import Report, save_html
-from listwise.evaluation.data.trec import check_ids
-from listwise.evaluation.study import Study
 from listwise.storage import STANDARD_INPUT, files_read
+
+if TYPE_CHECKING:
+    from listwise.evaluation import Report
+    from listwise.evaluation.study import Study
+
+
+def _output(flag: str, text: str) -> Any:
+    return typer.Option(flag, help=text, rich_help_panel="Output")
+
+
+Overwrite = Annotated[bool, _output("--overwrite", "Replace output files that exist.")]
 
 
 @dataclass(frozen=True)
 class Outputs:
-    json: Path | None
-    html: Path | None
-    runs: Path | None
-    overwrite: bool
+    json: Annotated[Path | None, _output("--json", "Write every figure; - prints it.")] = None
+    html: Annotated[Path | None, _output("--html", "Write a page. It quotes passages.")] = None
+    runs: Annotated[Path | None, _output("--runs", "Write each variant's TREC run here.")] = None
+    overwrite: Overwrite = False
+    dry_run: Annotated[bool, _output("--dry-run", "Only count calls, tokens and cost.")] = False
 
     @property
     def prints_json(self) -> bool:
         return str(self.json) == STANDARD_INPUT
 
-    def check(self, study: Study) -> None:
+    def check(self, study: "Study") -> None:
         paths = [self.html, None if self.prints_json else self.json]
         if self.runs:
             paths += [self.runs / f"{name}.run" for name in study.names]
-            check_ids(each for case in study.cases for each in (case.id, *case.first_stage))
+            study.check_ids_suit_runs()
         check_writable([*filter(None, paths)], files_read(), self.overwrite)
 
-    def write(self, report: Report) -> None:
+    def write(self, report: "Report") -> None:
+        from listwise.evaluation import save_html
+
         if self.prints_json:
             typer.echo(report.as_json(), nl=False)
         elif self.json:

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
@@ -12,7 +12,6 @@ from listwise.cli.options import with_settings
 from listwise.errors import UsageError
 from listwise.files.requests import read_requests
 from listwise.scorers.llm import LLM
-from listwise.scorers.llm.profile import Facts
 from listwise.scorers.llm.prompts import built_in_prompts, load_prompt, prompt_path
 from listwise.settings import Settings
 from listwise.storage import read_text
@@ -63,11 +62,11 @@ def render(
     if settings.shortlist:
         raise UsageError("What a shortlist picks is not known beforehand; render without one.")
     _, request = next(read_requests(file), ("", None))
-    if not settings.model:
+    reranker = settings.overridden(model=settings.model or "-").build()
+    if not settings.model and isinstance(llm := reranker.settings.scorer, LLM):
         err.print("No --model was named, so a small context is assumed.")
-    reranker = (
-        settings.build() if settings.model else settings.overridden(model="-").build(_NoModel)
-    )
+        unknown: Any = {"provider": "openai", "base_url": None, "api_key": "-", "api_key_env": None}
+        reranker = reranker.with_settings(scorer=LLM(**dict(llm.settings) | unknown))
     body = request and reranker.plan(request).first_request
     if not body:
         raise UsageError(f"The first request in {file} would make no call.")
@@ -76,16 +75,6 @@ def render(
         return
     for message in body["messages"]:
         typer.echo(f"--- {message['role']}\n{without_controls(message['content'])}")
-
-
-class _NoModel(LLM):
-    """Packs as for a server that nothing is known about."""
-
-    def load(self) -> None:
-        pass
-
-    async def facts(self, seconds: float = 0) -> Facts:
-        return Facts()
 
 
 def _source(reference: str) -> str:

@@ -14,7 +14,7 @@ from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.outputs import Outputs
 from listwise.evaluation import Report
 from listwise.evaluation.report.tables import NOT_KNOWN, Table, dollars, remarks, tables
-from listwise.evaluation.running.runner import OnProgress
+from listwise.evaluation.running.passes import OnProgress
 from listwise.evaluation.study import Study
 from listwise.settings import Settings
 from listwise.text.safety import for_terminal

@@ -23,7 +23,7 @@ from listwise.settings import Settings
 from listwise.storage import files_read
 from listwise.types.result import Result
 
-Placed = Iterator[tuple[str, RequestLine]]
+PlacedRequests = Iterator[tuple[str, RequestLine]]
 
 
 @with_settings
@@ -101,7 +101,7 @@ def _holds_requests(path: Path) -> bool:
 
 
 def _skip_finished(
-    sink: ResultFile, requests: Placed, key_of: Callable[[RequestLine], str]
+    sink: ResultFile, requests: PlacedRequests, key_of: Callable[[RequestLine], str]
 ) -> tuple[int, int]:
     """Pass over the requests that the file answers. Returns how many, and how many fell back."""
     done = shortfalls = 0
@@ -116,7 +116,7 @@ def _skip_finished(
 
 
 def _rerank_all(
-    reranker: Reranker, requests: Placed, concurrency: int | None
+    reranker: Reranker, requests: PlacedRequests, concurrency: int | None
 ) -> Iterator[tuple[RequestLine, Result]]:
     """Pair requests with their results, and say which line a caller's mistake is on."""
     first = next(requests, None)  # an unreadable file should not wait for a model to load

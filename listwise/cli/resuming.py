@@ -16,17 +16,24 @@ _MAY_CHANGE = {
     "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",
     "on_failure", "record", "replay", "prompt",  # the prompt counts by its digest, not its path
 }  # fmt: skip
+# Format 1 spelt these out, with None where they were not set. Later settings count only when set.
+_FORMAT_1_KEYS = (
+    "model", "provider", "context_tokens", "tokenizer", "max_passage_tokens", "keep",
+    "thinking_tokens", "price", "options", "window", "step", "depth", "shortlist", "top_n",
+    "evidence",
+)  # fmt: skip
 
 
 def resume_keys(settings: Settings, reranker: Reranker) -> Callable[[RequestLine], str]:
     @cache
     def of_run() -> str:
-        chosen = settings.model_dump(exclude=_MAY_CHANGE)
+        dumped = settings.model_dump(exclude=_MAY_CHANGE)
+        chosen = {k: v for k, v in dumped.items() if v is not None or k in _FORMAT_1_KEYS}
+        if "precision" not in settings.cross_encoder.model_fields_set:
+            chosen["cross_encoder"]["precision"] = None
         if settings.filters.statuses is None:
             chosen["filters"]["statuses"] = ["active", "published"]
-        scorers = reranker.pipeline.scorers
-        return digest(
-            [chosen, [each.revisions().model_dump(exclude={"settings"}) for each in scorers]]
-        )
+        revisions = (each.revisions() for each in reranker.settings.scorers)
+        return digest([chosen, [each.model_dump(exclude={"settings"}) for each in revisions]])
 
     return lambda request: digest([of_run(), request.model_dump()])

@@ -11,13 +11,12 @@ import numpy as np
 from listwise.errors import UsageError
 from listwise.evaluation.data.dataset import Case, Dataset
 from listwise.evaluation.data.visibility import Visible
-from listwise.evaluation.running.observing import with_policies
-from listwise.evaluation.running.outcome import Outcome
-from listwise.evaluation.running.runner import OnProgress, Pass, run_passes
+from listwise.evaluation.report.tables import NOT_KNOWN, Table, percent
+from listwise.evaluation.running.outcome import QueryOutcome
+from listwise.evaluation.running.passes import OnProgress, Pass, run_passes
 from listwise.evaluation.statistics.significance import scipy_stats
 from listwise.policies import Scale, Threshold
 from listwise.reranker import Reranker
-from listwise.scorers.llm import LLM
 from listwise.types.values import Value, digest
 
 MIN_QUERIES = 4
@@ -64,6 +63,25 @@ class Calibration:
     other_model: int
     """Queries left out because the scorer chose another model for them than for most."""
 
+    def table(self) -> Table:
+        return Table(
+            f"{'Threshold' if self.threshold else 'Nearest threshold'}: {self.min_score:.6g}",
+            "It fires when it leaves a query nothing, and wrongly if that query had a positive.",
+            ["", "Queries", "Kept", "Precision", "95% interval", "Recall", "Fires", "Wrongly"],
+            [
+                [
+                    name,
+                    str(part.queries),
+                    str(part.kept),
+                    percent(part.precision),
+                    " to ".join(f"{each:.0%}" for each in part.precision_interval or ())
+                    or NOT_KNOWN,
+                    *map(percent, (part.recall, part.fire_rate, part.false_fire_rate)),
+                ]
+                for name, part in (("Tuning", self.tuning), ("Held out", self.held_out))
+            ],
+        )
+
 
 def calibrate(
     dataset: Dataset,
@@ -85,15 +103,16 @@ def calibrate(
         raise UsageError(
             "precision and held_out must be between 0 and 1, and relevance_level at least 1."
         )
-    scorer = reranker.pipeline.scorer
-    if isinstance(scorer, LLM) and scorer.prompt.reply != "scores":
+    if not reranker.settings.scorer.gives_scores:
         raise UsageError(_ORDER_ONLY)
     if not dataset.has_text:
         raise UsageError("Calibrating needs the texts: name the corpus and the queries too.")
     scipy_stats()
-    cases = [c for c in Visible(dataset, reranker.pipeline.filters).cases if c.request.candidates]
+    cases = [c for c in Visible(dataset, reranker.settings.filters).cases if c.request.candidates]
     _check_enough(len(cases), "have candidates")
-    work = Pass("calibration", with_policies(reranker, ()), [case.request for case in cases])
+    work = Pass(
+        "calibration", reranker.with_settings(policies=()), [case.request for case in cases]
+    )
     [outcomes] = run_passes([work], progress=progress).values()
     usable = [
         (case, outcome.without(case.own_document))
@@ -122,7 +141,7 @@ def calibrate(
     return Calibration(precision, threshold, min_score, tuning, held, fallbacks, other_model)
 
 
-def _model_of(outcome: Outcome) -> str | None:
+def _model_of(outcome: QueryOutcome) -> str | None:
     return outcome.result.revisions.model if outcome.result else None
 
 
@@ -131,7 +150,7 @@ def _check_enough(count: int, what: str) -> None:
         raise UsageError(f"Calibrating takes {MIN_QUERIES} queries at least, and {count} {what}.")
 
 
-def _common_scale(outcomes: Sequence[Outcome]) -> Scale:
+def _common_scale(outcomes: Sequence[QueryOutcome]) -> Scale:
     if not all(each.scores for each in outcomes):
         raise UsageError(_ORDER_ONLY)
     first, *others = (Scale.of(each.result.revisions) for each in outcomes if each.result)
@@ -143,7 +162,7 @@ def _common_scale(outcomes: Sequence[Outcome]) -> Scale:
     return first
 
 
-def _scored(case: Case, outcome: Outcome, level: int, skip_unjudged: bool) -> list[_Scored]:
+def _scored(case: Case, outcome: QueryOutcome, level: int, skip_unjudged: bool) -> list[_Scored]:
     def positive(doc_id: str) -> bool | None:
         grade = case.judgments.get(doc_id)
         return None if grade is None and skip_unjudged else (grade or 0) >= level

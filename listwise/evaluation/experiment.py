@@ -1,6 +1,5 @@
 """The experiment file: a dataset, named variants and how to compare them."""
 
-import inspect
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,38 +13,24 @@ from listwise.errors import UsageError, checking
 from listwise.evaluation.data.dataset import Dataset
 from listwise.evaluation.findings import Report
 from listwise.evaluation.options import Options
-from listwise.evaluation.running.runner import OnProgress, blaming
+from listwise.evaluation.running.passes import OnProgress, blaming
 from listwise.evaluation.study import Study
+from listwise.files.sources import DataSource
 from listwise.policies import Filters
 from listwise.reranker import Reranker
-from listwise.scorers.llm import LLM
-from listwise.settings import Settings
+from listwise.settings import REMOTE_KEYS, Settings
 from listwise.storage import FilePath, read_toml
 from listwise.types.budget import Spend
-from listwise.types.request import Identity
-from listwise.types.values import Count, Value, digest
+from listwise.types.values import digest
 
-_OF_AN_LLM = {*inspect.signature(LLM).parameters, "shortlist", "shortlist_fuse"}
-
-
-class DataTable(Value):
-    """The arguments of `Dataset.load`."""
-
-    path: Path | None = None
-    run: Path | None = None
-    qrels: Path | None = None
-    queries: Path | None = None
-    corpus: Path | None = None
-    split: str | None = None
-    identity: Identity | None = None
-    limit: Count | None = None
+_OF_AN_LLM = {*REMOTE_KEYS, "shortlist", "shortlist_fuse"}
 
 
 class ExperimentFile(Options):
     """Paths are relative to the file's own folder."""
 
     format: Literal[1] = 1
-    data: DataTable
+    data: DataSource
     recordings: Path | None = Field(None, description="By default NAME-calls, beside NAME.toml.")
     defaults: dict[str, Any] = Field({}, description="Settings that every variant starts from.")
     variants: dict[str, dict[str, Any]] = Field(

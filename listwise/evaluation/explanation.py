@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from listwise.evaluation.changes import Change, position_of
-from listwise.evaluation.running.observing import Observation, observe
-from listwise.evaluation.running.transcript import Exchange, exchanges
-from listwise.reranker import Reranker
-from listwise.runtime.loops import run_blocking
+from listwise.evaluation.findings import Exchange
+from listwise.evaluation.running.transcript import exchanges
+from listwise.reranker import Reranker, Trace
+from listwise.runtime.loops import SHARED_LOOP
 from listwise.types.request import Request, RequestLike, as_request
 from listwise.types.result import Call, Cut, Item, Result
 
@@ -41,11 +41,10 @@ def explain(
     checked = as_request(request)
     position = position_of(candidate_id, checked)
     changed = change.applied_to(checked) if change else None
-    reranker.warm_up()
-    seen = run_blocking(observe(reranker, checked))
+    seen = SHARED_LOOP.run_blocking(reranker.trace(checked))
     result, candidate = seen.result, checked.candidates[position]
     as_of = checked.query.as_of or datetime.now(UTC)
-    if reason := reranker.pipeline.filters.reason_against(candidate, checked.identity, as_of):
+    if reason := reranker.settings.filters.reason_against(candidate, checked.identity, as_of):
         story = [("Hard filters", f"Removed ({reason}), so no model saw it.")]
     else:
         story = list(_story(seen, checked, position))
@@ -54,13 +53,13 @@ def explain(
         candidate_id=candidate_id,
         rank=next((item.rank for item in result.items if item.id == candidate_id), None),
         steps=tuple(Step(*each) for each in story),
-        exchanges=exchanges(reranker.pipeline.scorer, calls),
+        exchanges=exchanges(reranker.settings.scorer, calls),
         result=result,
         rerun=explain(reranker, changed, candidate_id) if changed else None,
     )
 
 
-def _story(seen: Observation, request: Request, position: int) -> Iterator[tuple[str, str]]:
+def _story(seen: Trace, request: Request, position: int) -> Iterator[tuple[str, str]]:
     result, candidate = seen.result, request.candidates[position]
     everything = [*seen.after_policies, *result.dropped]
     item = next((each for each in everything if each.id == candidate.id), None)
@@ -87,7 +86,7 @@ def _story(seen: Observation, request: Request, position: int) -> Iterator[tuple
     yield from _after_the_model(item, seen)
 
 
-def _before_the_model(item: Item, seen: Observation) -> Iterator[tuple[str, str]]:
+def _before_the_model(item: Item, seen: Trace) -> Iterator[tuple[str, str]]:
     result, budgets = seen.result, seen.result.budgets
     in_line = sum(each.index <= item.index for each in seen.before_policies)
     if item.shortlist and result.shortlist:
@@ -120,7 +119,7 @@ def _in_call(call: Call, candidate_id: str) -> tuple[str, str]:
     return stage, f"{shown}, and placed at {place + 1}{behind}.{remark}"
 
 
-def _after_the_model(item: Item, seen: Observation) -> Iterator[tuple[str, str]]:
+def _after_the_model(item: Item, seen: Trace) -> Iterator[tuple[str, str]]:
     result = seen.result
     before = next(each for each in seen.before_policies if each.id == item.id)
     if result.shortlist and item.model_rank not in (None, before.rank):

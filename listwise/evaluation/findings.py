@@ -9,7 +9,6 @@ from pydantic import Field
 from listwise.errors import Cause, UsageError
 from listwise.evaluation.data.trec import write_run
 from listwise.evaluation.options import Options
-from listwise.evaluation.running.transcript import Exchange
 from listwise.storage import FilePath, write_atomically
 from listwise.types.result import Revisions, Status
 from listwise.types.values import Value
@@ -115,22 +114,41 @@ class Variant(Value):
         write_run({row.id: row.ranking for row in self.queries}, path, self.name)
 
 
-class Comparison(Value):
-    """One variant against the baseline, query by query, on the main measure."""
+class Paired(Value):
+    """A paired test of per-query differences."""
 
-    variant: str
     difference: float
     interval: tuple[float, float] | None = Field(
-        description="At 1 - alpha, uncorrected. Null when all queries differ by the same amount."
+        None, description="At 1 - alpha, uncorrected. Null when all differ by the same amount."
     )
     p_value: float
-    corrected_p_value: float = Field(description="By Holm's method, over all comparisons.")
     wins: int
     ties: int
     losses: int
+    spread: float = Field(0.0, exclude=True)
+
+
+class Comparison(Paired):
+    """One variant against the baseline, query by query, on the main measure."""
+
+    variant: str
+    corrected_p_value: float = Field(description="By Holm's method, over all comparisons.")
     left_out: int = Field(0, description="Queries on which either met an outage.")
     finding: Finding
     verdict: str
+
+
+class Exchange(Value):
+    """One attempt at one window, word for word."""
+
+    round: int
+    window: int
+    attempt: int
+    ids: tuple[str, ...]
+    system: str = Field(repr=False)
+    user: str = Field(repr=False)
+    reply: str | None = Field(repr=False)
+    outcome: str
 
 
 class Placed(Value):

@@ -5,13 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from listwise.errors import UsageError
 from listwise.evaluation.data.dataset import Dataset
-from listwise.evaluation.data.trec import read_as_trec_eval
+from listwise.evaluation.data.trec import check_ids, read_as_trec_eval
 from listwise.evaluation.data.visibility import Visible
 from listwise.evaluation.findings import FIRST_STAGE, Report, Variant
 from listwise.evaluation.options import Options
-from listwise.evaluation.running.outcome import Outcome
-from listwise.evaluation.running.passes import ORDERS, most_spent, pass_name, passes_for
-from listwise.evaluation.running.runner import OnProgress, run_passes
+from listwise.evaluation.running.outcome import QueryOutcome
+from listwise.evaluation.running.passes import (
+    ORDERS,
+    OnProgress,
+    most_spent,
+    pass_name,
+    passes_for,
+    run_passes,
+)
 from listwise.evaluation.running.sharing import check_recordings, originals
 from listwise.evaluation.running.transcript import recording_of
 from listwise.evaluation.statistics.figures import Figures
@@ -83,15 +89,18 @@ class Study:
         self._passes = passes_for(self._rerankers, self.cases, self.options)
         scipy_stats()
 
+    def check_ids_suit_runs(self) -> None:
+        check_ids(each for case in self.cases for each in (case.id, *case.first_stage))
+
     def estimate(self) -> dict[str, Spend]:
         return {each.name: most_spent(each) for each in self._passes}
 
     def run(self, progress: OnProgress | None = None) -> Report:
         options, figures, visible = self.options, self._figures, self._visible
-        outcomes = {FIRST_STAGE: [Outcome.given(case.first_stage) for case in self.cases]}
+        outcomes = {FIRST_STAGE: [QueryOutcome.given(case.first_stage) for case in self.cases]}
         for name, run in self._runs.items():
             outcomes[name] = [
-                Outcome.given(visible.among(c, run.get(c.id, ()))) for c in self.cases
+                QueryOutcome.given(visible.among(c, run.get(c.id, ()))) for c in self.cases
             ]
         outcomes |= run_passes(self._passes, options.concurrency, progress)
         own = [case.own_document for case in self.cases]
@@ -104,7 +113,9 @@ class Study:
                 f"Queries that retrieved themselves: {self_hits:,}. As in BEIR, a document with "
                 "the query's own ID is left out of every ranking."
             )
-        outcomes = {name: list(map(Outcome.without, each, own)) for name, each in outcomes.items()}
+        outcomes = {
+            name: list(map(QueryOutcome.without, each, own)) for name, each in outcomes.items()
+        }
         original = originals(self._rerankers)
         outcomes |= {name: outcomes[first] for name, first in original.items()}
 
@@ -130,16 +141,18 @@ class Study:
             ),
         )
 
-    def _variant(self, name: str, first: str, outcomes: Mapping[str, list[Outcome]]) -> Variant:
+    def _variant(
+        self, name: str, first: str, outcomes: Mapping[str, list[QueryOutcome]]
+    ) -> Variant:
         if name not in self._rerankers:
             return self._figures.variant(name, outcomes[name], None)
-        pipeline = self._rerankers[name].pipeline
+        settings = self._rerankers[name].settings
         reorderings = tuple(
-            self._figures.reordering(order, outcomes[name], changed, pipeline)
+            self._figures.reordering(order, outcomes[name], changed, settings)
             for order in ORDERS
             if (changed := outcomes.get(pass_name(first, order)))
         )
-        return self._figures.variant(name, outcomes[name], pipeline).model_copy(
+        return self._figures.variant(name, outcomes[name], settings).model_copy(
             update={"reorderings": reorderings, "same_as": None if first == name else first}
         )
 
@@ -153,16 +166,16 @@ class Study:
             self._notes.append(f"Judged queries that {path} lacks, which score 0: {missing:,}.")
         return run
 
-    def _late(self, outcomes: Mapping[str, list[Outcome]]) -> Iterator[str]:
+    def _late(self, outcomes: Mapping[str, list[QueryOutcome]]) -> Iterator[str]:
         """Recorded answers come at once, which can rescue a query that had run out of time."""
         for name, reranker in self._rerankers.items():
-            pipeline = reranker.pipeline
+            settings = reranker.settings
             late = sum(
-                each.seconds > (case.request.deadline or pipeline.deadline)
+                each.seconds > (case.request.deadline or settings.deadline)
                 for case, each in zip(self.cases, outcomes[name], strict=True)
                 if each.result and each.result.status == "reranked"
             )
-            if late and recording_of(pipeline.scorer):
+            if late and recording_of(settings.scorer):
                 yield (
                     f"Queries of {name} that met the deadline only because their answers were "
                     f"recorded, and would have fallen back live: {late:,}."
@@ -186,8 +199,8 @@ def _check_names(names: Sequence[str], options: Options) -> None:
 
 def _common_filters(rerankers: Mapping[str, Reranker], given: Filters | None) -> Filters:
     for name, reranker in rerankers.items():
-        given = given or reranker.pipeline.filters
-        if reranker.pipeline.filters != given:
+        given = given or reranker.settings.filters
+        if reranker.settings.filters != given:
             raise UsageError(
                 f"{name} has filters of its own. Variants must share them, or each would be "
                 "scored against other positives."

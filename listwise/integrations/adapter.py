@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from listwise.errors import UsageError, as_optional_count, checking
+from listwise.errors import UsageError, checking
 from listwise.reranker import Reranker
 from listwise.text.safety import without_controls
 from listwise.types.access import ACCESS_FIELDS, PUBLISHED_STATUSES, access_field_like
 from listwise.types.request import MAX_NAME_CHARS, Candidate, Identity, IdentityLike, as_candidate
 from listwise.types.result import Item, Result
 from listwise.types.retrieved import is_missing
-from listwise.types.values import digest
+from listwise.types.values import as_count, digest
 
 ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
 
@@ -103,7 +103,7 @@ class Adapter:
                     f"{', '.join(_MAPPABLE_FIELDS)} to the name of your key, or to None."
                 )
         self.reranker = reranker or Reranker()
-        self.top_n = as_optional_count("top_n", top_n)
+        self.top_n = None if top_n is None else as_count("top_n", top_n)
         self.metadata_keys = dict(metadata_keys or {})
 
     def _rerank(self, request: Mapping[str, Any]) -> Result:
@@ -171,7 +171,7 @@ class Adapter:
         }
 
     def _status_is_declared(self) -> bool:
-        statuses = self.reranker.pipeline.filters.statuses
+        statuses = self.reranker.settings.filters.statuses
         return "status" in self.metadata_keys or statuses not in (None, PUBLISHED_STATUSES)
 
 

@@ -77,10 +77,9 @@ class ListwiseRerank(Adapter):
     def from_dict(cls, data: dict[str, Any]) -> Self:
         arguments = data.get("init_parameters", {})
         table = arguments.get("reranker") or {}
-        # Settings would import any predicate; Haystack holds it to the caller's allowed_modules.
-        for path in table.get("filters", {}).get("predicates", {}).values():
-            deserialize_callable(path.replace(":", "."))
-        arguments = arguments | {"reranker": Settings.from_table(table).build()}
+        # Haystack holds each name that is imported to the caller's allowed_modules.
+        settings = Settings.from_table(table, check_import=deserialize_callable)
+        arguments = arguments | {"reranker": settings.build()}
         return default_from_dict(cls, data | {"init_parameters": arguments})
 
 

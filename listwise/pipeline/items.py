@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Literal
 
-from listwise.pipeline.stage import Stage
+from listwise.pipeline.stage import StageOutcome
 from listwise.policies.chain import rank_score
 from listwise.policies.fusion import reciprocal_ranks
 from listwise.types.request import Candidate
@@ -14,13 +14,13 @@ from listwise.types.result import FirstStage, Item, ShortlistPlace, Status
 from listwise.types.verdict import to_unit
 
 
-@dataclass
+@dataclass(frozen=True)
 class Layers:
     candidates: Sequence[Candidate]
     eligible: Sequence[int]
     """The positions that passed the hard filters."""
-    shortlist: Stage | None
-    model: Stage
+    shortlist: StageOutcome | None
+    model: StageOutcome
     fuse: bool
 
     @property
@@ -49,7 +49,7 @@ class Layers:
     def within_depth(self) -> frozenset[str]:
         """What the model was to rank; or the shortlist, if it failed before the model's turn."""
         stage = self.shortlist if self.shortlist and not self.shortlist.order else self.model
-        return frozenset(passage.id for passage in stage.job.passages[: stage.depth])
+        return frozenset(stage.offered[: stage.depth])
 
     def items(self, limit: int | None) -> list[Item]:
         return [self._item(each, rank) for rank, each in enumerate(self._order[:limit], 1)]
@@ -90,9 +90,9 @@ class Layers:
             place = ShortlistPlace(
                 rank=self._shortlist_ranks[item_id],
                 score=self.shortlist.scores.get(item_id),
-                cut=self.shortlist.job.cuts.get(item_id),
+                cut=self.shortlist.cuts.get(item_id),
             )
-        cut = self.model.job.cuts.get(item_id) if model_rank else None
+        cut = self.model.cuts.get(item_id) if model_rank else None
         return Item(
             id=item_id,
             index=position,

@@ -1,13 +1,14 @@
-"""What a schedule will spend, and how deep a budget lets it go."""
+"""Which windows a schedule will ask about, what they will spend, and how deep it can go."""
 
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Any
 
-from listwise.errors import ScorerFailure
-from listwise.schedules.base import OneWindow, Schedule, Walker
-from listwise.scorers.base import Judge
-from listwise.types.budget import Spend
+from listwise.errors import ScorerFailure, UsageError
+from listwise.schedules import Sliding
+from listwise.schedules.base import Schedule, Walker
+from listwise.scorers.base import Session
+from listwise.types.budget import Budget, Spend
 
 
 @dataclass(frozen=True)
@@ -24,37 +25,45 @@ class Plan:
         return len(self.calls_per_round)
 
 
-def window_size(schedule: Schedule, judge: Judge, count: int) -> int:
-    return count if judge.max_window is None else min(schedule.window, judge.max_window)
+@dataclass(frozen=True)
+class Planner:
+    schedule: Schedule
+    session: Session
 
+    def window_size(self, count: int) -> int:
+        limit = self.session.max_window
+        return count if limit is None else min(self.schedule.window, limit)
 
-def walker(schedule: Schedule, judge: Judge, count: int) -> Walker:
-    chosen = OneWindow() if judge.max_window is None else schedule
-    return Walker(chosen.walk(count, window_size(schedule, judge, count)))
+    def walker(self, count: int) -> Walker:
+        # A sliding window that holds them all is asked once.
+        schedule = Sliding() if self.session.max_window is None else self.schedule
+        return Walker(schedule.walk(count, self.window_size(count)))
 
+    def plan(self, count: int) -> Plan:
+        rounds = self.walker(count).finish(lambda window: window)
+        estimates = (self.session.estimate(len(each)) for windows in rounds for each in windows)
+        return Plan(tuple(map(len, rounds)), sum(estimates, Spend()))
 
-def plan(schedule: Schedule, judge: Judge, count: int) -> Plan:
-    rounds = walker(schedule, judge, count).finish(lambda window: window)
-    estimates = (judge.estimate(len(window)) for windows in rounds for window in windows)
-    return Plan(tuple(map(len, rounds)), sum(estimates, Spend()))
+    def affordable_depth(self, count: int, budget: Budget, spent: Spend) -> int:
+        """How many of `count` passages to rerank. Fails before any call if the caps forbid it."""
+        depth = count
+        if budget.reduce_depth:
 
+            def too_deep(depth: int) -> bool:
+                plan = self.plan(depth)
+                # One window is always tried, or an endpoint that was once slow could never recover.
+                is_one_window = depth <= self.window_size(count)
+                has_time = is_one_window or self.session.has_time_for(plan.calls_per_round)
+                return not has_time or budget.exceeded_by(spent + plan.spend) is not None
 
-def affordable_depth(schedule: Schedule, judge: Judge) -> int:
-    """How many of the job's passages to rerank. Fails before any call if the caps forbid it."""
-    budget, count = judge.job.budget, len(judge.job.passages)
-    depth = count
-    if budget.reduce_depth:
-        one_window = window_size(schedule, judge, count)
-
-        def too_deep(depth: int) -> bool:
-            planned = plan(schedule, judge, depth)
-            # One window is always tried, or an endpoint that was once slow could never recover.
-            too_slow = depth > one_window and not judge.has_time_for(planned.calls_per_round)
-            return too_slow or budget.exceeded_by(planned.spend) is not None
-
-        if too_deep(count):
-            depths = range(min(2, count), count + 1)
-            depth = depths[max(0, bisect_left(depths, True, key=too_deep) - 1)]
-    if budget.has_caps and (excess := budget.exceeded_by(plan(schedule, judge, depth).spend)):
-        raise ScorerFailure("over_budget", excess)
-    return depth
+            if too_deep(count):
+                depths = range(min(2, count), count + 1)
+                depth = depths[max(0, bisect_left(depths, True, key=too_deep) - 1)]
+        if budget.has_caps:
+            spend = self.plan(depth).spend
+            if budget.max_cost and spend.input_tokens and spend.cost is None:
+                model = self.session.revisions().model
+                raise UsageError(f"max_cost needs a price for {model!r}; pass price=.")
+            if excess := budget.exceeded_by(spent + spend):
+                raise ScorerFailure("over_budget", excess)
+        return depth

@@ -1,15 +1,50 @@
-"""A cheap model picks the few candidates that the main one orders."""
+"""What a user may choose about the way of a request."""
 
 from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from listwise.errors import as_count
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+
+from listwise.errors import UsageError
+from listwise.policies import BuiltInPolicy, EvidenceBudget, Filters, Policy, Threshold
+from listwise.schedules import Schedule, Sliding, schedule_named
 from listwise.scorers.base import Scorer
 from listwise.scorers.local import CrossEncoder
+from listwise.text.fields import DEFAULT_FIELDS, View
+from listwise.types.budget import Budget
+from listwise.types.declaring import beside_file, flag
+from listwise.types.values import Count, Seconds, Value, as_count
+
+# So that a long list cannot run up a bill, or wait for hundreds of calls.
+_DEFAULT_DEPTH = 100
+
+
+def _checked_scorer(scorer: Any) -> Any:
+    if not isinstance(scorer, Scorer):
+        raise UsageError(
+            "Expected LLM(...), CrossEncoder(...) or a subclass of Scorer, "
+            f"not {type(scorer).__name__}."
+        )
+    if scorer.max_window is not None and scorer.max_window < 2:
+        raise UsageError("A scorer's max_window must be at least 2, or None for any number.")
+    return scorer
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """With `fuse`, the two models' orders are merged by reciprocal rank."""
+    """A cheap model picks the few candidates that the main one orders.
+
+    With `fuse`, the two models' orders are merged by reciprocal rank.
+    """
 
     size: int = 20
     scorer: Scorer = field(default_factory=CrossEncoder)
@@ -17,3 +52,60 @@ class Shortlist:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", as_count("shortlist", self.size))
+        _checked_scorer(self.scorer)
+
+
+def _as_policy(given: Any, built_in: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+    if isinstance(given, dict) and given == {"kind": "threshold", "file": given.get("file")}:
+        return Threshold.load(beside_file(str(given["file"]), info))
+    if isinstance(given, Policy):
+        return given
+    return built_in({"kind": given} if isinstance(given, str) else given)
+
+
+class RequestSettings(Value):
+    """Those that read the same as a `Reranker`'s arguments and in a settings file."""
+
+    depth: Count | None = flag(None, "How many candidates are reranked. For an LLM, 100.")
+    deadline: Seconds = flag(60.0, "Seconds for each query, waits included. By default 60.")
+    on_failure: Literal["first_stage", "partial", "empty", "raise"] = flag(
+        "first_stage", "first_stage (the default), partial, empty or raise."
+    )
+    top_n: Count | None = flag(None, "How many to return. By default all.")
+    fields: Annotated[tuple[str, ...], AfterValidator(lambda names: View(names).names)] = Field(
+        DEFAULT_FIELDS, description="Everything that a model is allowed to see."
+    )
+    budget: Budget = Field(Budget(), description="Caps on each request's calls, tokens and cost.")
+    filters: Filters = Field(Filters(), description="Additions to the hard filters.")
+    policies: tuple[Annotated[BuiltInPolicy, WrapValidator(_as_policy)], ...] = Field(
+        (), description="Rules applied after the model, in this order."
+    )
+    evidence: EvidenceBudget | None = Field(None, description="Also select passages to cite.")
+
+
+class RerankerSettings(RequestSettings):
+    """A `Reranker`'s arguments."""
+
+    model_config = ConfigDict(allow_inf_nan=True)  # for a deadline
+
+    scorer: Annotated[InstanceOf[Scorer], BeforeValidator(_checked_scorer)] = Field(
+        default_factory=CrossEncoder
+    )
+    schedule: Annotated[
+        InstanceOf[Schedule],
+        BeforeValidator(lambda given: schedule_named(given) if isinstance(given, str) else given),
+    ] = Sliding()
+    shortlist: Annotated[
+        InstanceOf[Shortlist] | None,
+        BeforeValidator(lambda s: s if isinstance(s, Shortlist | None) else Shortlist(s)),
+    ] = None
+
+    @property
+    def scorers(self) -> list[Scorer]:
+        """In the order of their stages."""
+        return [self.shortlist.scorer, self.scorer] if self.shortlist else [self.scorer]
+
+    @property
+    def max_depth(self) -> int | None:
+        first = self.scorers[0]
+        return self.depth or (_DEFAULT_DEPTH if first.costs_money or first.max_window else None)

@@ -1,7 +1,6 @@
 """Counters, the fallback warning, and OpenTelemetry spans. None of them holds users' text."""
 
 import logging
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,8 @@ from listwise.errors import ScorerFailure
 from listwise.types.result import Result
 
 logger = logging.getLogger("listwise")
+
+Describe = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,14 @@ class Counters:
     threshold: Counter[str] = field(default_factory=Counter)
     """Requests that a threshold found "sufficient" or "insufficient"."""
 
-
-class Tally:
-    """Keeps `Counters` up to date from many threads."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._counters = Counters()
-
     def add(self, result: Result) -> None:
         calls = result.calls + (result.shortlist.calls if result.shortlist else ())
-        with self._lock:
-            self._counters.requests[result.status] += 1
-            self._counters.calls.update(call.outcome for call in calls)
-            if result.reason:
-                self._counters.reasons[result.reason] += 1
-            if result.insufficient_evidence is not None:
-                verdict = "insufficient" if result.insufficient_evidence else "sufficient"
-                self._counters.threshold[verdict] += 1
-
-    def snapshot(self) -> Counters:
-        with self._lock:
-            return Counters(**{name: each.copy() for name, each in vars(self._counters).items()})
+        self.requests[result.status] += 1
+        self.calls.update(call.outcome for call in calls)
+        if result.reason:
+            self.reasons[result.reason] += 1
+        if result.insufficient_evidence is not None:
+            self.threshold["insufficient" if result.insufficient_evidence else "sufficient"] += 1
 
 
 def warn(result: Result, failure: ScorerFailure) -> None:
@@ -67,7 +54,7 @@ def tracer() -> Any:
 
 
 @contextmanager
-def span(name: str, **attributes: object) -> Iterator[Callable[..., None]]:
+def span(name: str, **attributes: object) -> Iterator[Describe]:
     """Open a span if OpenTelemetry is installed. Yields a function that adds attributes."""
     if tracer() is None:
         yield lambda **_: None

@@ -1,5 +1,9 @@
 """Rules that run before the model (filters, fusion) and after it (the policies)."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from listwise.policies.base import Context, Decision, Policy
 from listwise.policies.diversity import MMR, FacetCoverage, SourceCap
 from listwise.policies.evidence import EvidenceBudget
@@ -22,4 +26,8 @@ __all__ = [
     "SourceCap",
     "Threshold",
     "fuse",
+]
+
+BuiltInPolicy = Annotated[
+    MMR | SourceCap | FacetCoverage | Freshness | Authority | Threshold, Field(discriminator="kind")
 ]

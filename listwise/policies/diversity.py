@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from pydantic import Field, ImportString
+from pydantic import Field
 
 from listwise.errors import UsageError
 from listwise.policies.base import Context, Decision, FieldName, Policy
 from listwise.text.cutting import terms
 from listwise.text.fields import read_field
+from listwise.types.declaring import Importable
 from listwise.types.request import Candidate
 from listwise.types.result import Item
 from listwise.types.values import Count
@@ -26,7 +27,7 @@ class MMR(Policy):
     kind: Literal["mmr"] = "mmr"
     weight: float = Field(0.75, ge=0, le=1)
     """On relevance. The rest is on being unlike what is already picked."""
-    similarity: ImportString[Similarity] | None = None
+    similarity: Importable[Similarity] | None = None
     embedding: FieldName | None = None
     """A field that holds vectors. With neither this nor `similarity`, shared words are counted."""
     pool: Count = 100

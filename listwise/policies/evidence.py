@@ -29,7 +29,7 @@ class EvidenceBudget(Value):
         load_tokenizer(self.tokenizer)
 
     def select(self, items: Sequence[Item], query: str, view: View) -> Evidence:
-        count = load_tokenizer(self.tokenizer).count
+        count = load_tokenizer(self.tokenizer)
         cutter = Cutter(count, join_fields, query[:10_000], self.keep)
         citations: list[Citation] = []
         left = self.max_tokens

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from pydantic import ImportString
-
 from listwise.errors import UsageError
 from listwise.types.access import PUBLISHED_STATUSES, access_field_like, is_withheld
+from listwise.types.declaring import Importable
 from listwise.types.request import Candidate, Identity
 from listwise.types.values import Value
 
@@ -24,7 +23,7 @@ class Filters(Value):
     """
     require_tenant: bool = False
     """Treat a candidate with no tenant as an error instead of as shared."""
-    predicates: dict[str, ImportString[Predicate]] = {}
+    predicates: dict[str, Importable[Predicate]] = {}
     """Further tests, under the names that the result counts them by."""
 
     def apply(

@@ -1,13 +1,13 @@
 """Streams work through the shared loop: a few at a time, in order, in flat memory."""
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
-from queue import Empty, Queue
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from listwise.runtime.loops import Background
+from listwise.runtime.loops import SHARED_LOOP
+from listwise.runtime.threads import in_background
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -26,23 +26,25 @@ def map_in_order(
         async with turns:
             return await work(each)
 
-    pending: deque[Background[Out]] = deque()
+    pending: deque[Future[Out]] = deque()
     unreadable: Exception | None = None
     remaining = iter(inputs)
     try:
         while True:
             try:
                 if (each := next(remaining)) is not None:
-                    pending.append(Background(in_turn(each)))
+                    pending.append(SHARED_LOOP.submit(in_turn(each)))
             except StopIteration:
                 break
             except Exception as error:
                 unreadable = error  # raised once the good requests before it are delivered
                 break
             while pending and (pending[0].done() or len(pending) >= _LOOKAHEAD * concurrency):
-                yield pending.popleft().result()
+                yield pending[0].result()
+                pending.popleft()
         while pending:
-            yield pending.popleft().result()
+            yield pending[0].result()
+            pending.popleft()
     finally:
         for abandoned in reversed(pending):  # last first, or each would hand its turn to the next
             abandoned.cancel()
@@ -52,25 +54,10 @@ def map_in_order(
 
 def polled(inputs: Iterator[In]) -> Iterator[In | None]:
     """Read `inputs` on another thread, and yield None now and then while none is ready."""
-    ready: Queue[In | Exception | None] = Queue(maxsize=1)
-
-    def read() -> None:
-        try:
-            for each in inputs:
-                ready.put(each)
-        except Exception as error:
-            ready.put(error)
-        ready.put(None)
-
-    threading.Thread(target=read, name="listwise-reader", daemon=True).start()
     while True:
-        try:
-            found = ready.get(timeout=_POLL_SECONDS)
-        except Empty:
+        coming = in_background(next, inputs, None)
+        while not wait([coming], _POLL_SECONDS).done:
             yield None
-            continue
-        if found is None:
+        if (found := coming.result()) is None:
             return
-        if isinstance(found, Exception):
-            raise found
         yield found

@@ -14,7 +14,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
-from listwise.errors import as_count
+from listwise.types.values import as_count
 
 Order = list[int]
 Answers = Sequence[Order | None]
@@ -33,16 +33,6 @@ class Schedule(ABC):
     @abstractmethod
     def walk(self, count: int, window: int) -> Walk:
         """Rank `count` candidates. `window` is our own, or less if the scorer cannot take it."""
-
-
-@dataclass(frozen=True)
-class OneWindow(Schedule):
-    """For scorers that take any number of candidates at once."""
-
-    def walk(self, count: int, window: int) -> Walk:
-        shown = list(range(count))
-        [answer] = yield [shown]
-        return answer or shown
 
 
 class Walker:

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-from listwise.errors import RerankFailed
 from listwise.reranker import Reranker
+from listwise.runtime.threads import in_background
 from listwise.scorers.base import Scorer
+from listwise.types.result import RerankFailed
 
 _QUERY = "At what temperature does water boil?"
 _ANSWER = "Water boils at a temperature of 100 degrees Celsius."
@@ -34,8 +34,7 @@ def check_scorer(scorer: Scorer, *, relevance: bool = True, deadline: float = 60
     with Reranker(scorer, on_failure="raise", deadline=deadline) as reranker:
         reranker.warm_up()
         # On a thread of its own, so that it can be called from an async test too.
-        with ThreadPoolExecutor(1) as thread:
-            problems = thread.submit(asyncio.run, _check(reranker, relevance)).result()
+        problems = in_background(asyncio.run, _check(reranker, relevance)).result()
     if problems:
         raise AssertionError("\n- ".join([f"{type(scorer).__name__} does not conform:", *problems]))
 

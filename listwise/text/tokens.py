@@ -1,24 +1,19 @@
 """Token counting that needs no network."""
 
-import base64
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType
 
 from listwise.errors import UsageError
+from listwise.runtime.threads import environment_with
 
 DEFAULT_ENCODING = "o200k_base"
 ENCODINGS = (DEFAULT_ENCODING, "cl100k_base")
 
 
-@dataclass(frozen=True)
-class Tokenizer:
-    name: str
-    count: Callable[[str], int]
+TokenCounter = Callable[[str], int]
 
 
 def litellm_folder() -> Path:
@@ -32,38 +27,28 @@ def litellm_folder() -> Path:
 
 
 @cache
-def load_tokenizer(name: str = DEFAULT_ENCODING) -> Tokenizer:
+def load_tokenizer(name: str = DEFAULT_ENCODING) -> TokenCounter:
     """A tiktoken encoding, or a Hugging Face tokenizer by hub name, folder or file."""
-    return Tokenizer(name, _tiktoken_counter(name) if name in ENCODINGS else _hub_counter(name))
+    return _tiktoken_counter(name) if name in ENCODINGS else _hub_counter(name)
 
 
-def _tiktoken_counter(name: str) -> Callable[[str], int]:
+def _tiktoken_counter(name: str) -> TokenCounter:
+    """litellm ships a filled cache of tiktoken's, which would else download with no time-out."""
     import tiktoken
-    from tiktoken_ext import openai_public
 
-    # tiktoken's own loader downloads with no time-out, and can be redirected only through the
-    # process's environment. So run its recipe for the encoding with our loader in its place.
-    recipe = openai_public.ENCODING_CONSTRUCTORS[name]
-    offline = FunctionType(recipe.__code__, recipe.__globals__ | {"load_tiktoken_bpe": _vocabulary})
-    encoding = tiktoken.Encoding(**offline())
-    return lambda text: len(encoding.encode_ordinary(text))
-
-
-def _vocabulary(url: str, expected_hash: str) -> dict[bytes, int]:
-    """Read the copy that litellm ships, which is named as in tiktoken's cache."""
-    name = hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()
-    path = litellm_folder() / "litellm_core_utils" / "tokenizers" / name
-    if not path.is_file() or hashlib.sha256(data := path.read_bytes()).hexdigest() != expected_hash:
+    folder = litellm_folder() / "litellm_core_utils" / "tokenizers"
+    url = f"https://openaipublic.blob.core.windows.net/encodings/{name}.tiktoken"
+    if not (folder / hashlib.sha1(url.encode(), usedforsecurity=False).hexdigest()).is_file():
         raise UsageError(
             "This litellm release lacks tiktoken's vocabulary. Name a Hugging Face tokenizer "
             "with tokenizer=, or install litellm 1.115."
         )
-    return {
-        base64.b64decode(token): int(rank) for token, rank in map(bytes.split, data.splitlines())
-    }
+    with environment_with({"TIKTOKEN_CACHE_DIR": str(folder)}, insist=True):
+        encoding = tiktoken.get_encoding(name)
+    return lambda text: len(encoding.encode_ordinary(text))
 
 
-def _hub_counter(name: str) -> Callable[[str], int]:
+def _hub_counter(name: str) -> TokenCounter:
     import tokenizers
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -1,44 +1,23 @@
-"""One try at one window, as plain data. Fixtures store exactly this."""
+"""What a transport carries: a question, and the attempts at it. Fixtures store the attempts."""
 
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_serializer, field_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from listwise.errors import Cause, ScorerFailure
-from listwise.scorers.llm.profile import Server
-from listwise.scorers.llm.prompts import ReplyFormat
+from listwise.types.budget import Spend
+from listwise.types.result import CallOutcome
 from listwise.types.values import Value, digest
 
-
-class ChatRequest(Value):
-    """All that decides a reply, before it is put in one server's dialect."""
-
-    model: str
-    server: Server
-    options: dict[str, Any]
-    reply: ReplyFormat
-    count: int
-    max_output_tokens: int
-    thinking: bool
-    system: str = Field(repr=False)
-    user: str = Field(repr=False)
-
-    @property
-    def digest(self) -> str:
-        return digest(self.model_dump(mode="json"))
-
-    # Stored a line at a time, so that fixtures can be read and compared.
-    @field_serializer("system", "user")
-    def _split(self, text: str) -> list[str]:
-        return text.split("\n")
-
-    @field_validator("system", "user", mode="before")
-    @classmethod
-    def _join(cls, lines: object) -> object:
-        return "\n".join(map(str, lines)) if isinstance(lines, list) else lines
+T = TypeVar("T")
 
 
 class Reply(Value):
+    """What a model answered, and what the server says that it used."""
+
     text: str = Field("", repr=False)
     finish: str | None = None
     refused: bool = False
@@ -56,7 +35,11 @@ class Fault(Value):
     detail: str = ""
     retryable: bool = False
     retry_after: float | None = None
-    lesson: str | None = Field(None, description="The adaptation to try next.")
+    adaptation: str | None = Field(
+        None,
+        description="The change to try next. Format 1 calls it lesson.",
+        validation_alias=AliasChoices("adaptation", "lesson"),
+    )
     context_tokens: int | None = Field(None, description="After an overflow: the server's limit.")
     prompt_tokens: int | None = Field(None, description="After an overflow: the server's count.")
 
@@ -64,11 +47,15 @@ class Fault(Value):
 class CallFailed(ScorerFailure):
     """`server_said` may echo the prompt, so it is never logged, stored or put in a result."""
 
-    def __init__(self, fault: Fault, server_said: str = "", *, sent: bool = True) -> None:
-        super().__init__(fault.cause, fault.detail)
-        self.fault = fault
+    def __init__(self, cause: Cause, detail: str = "", server_said: str = "", **more: Any) -> None:
+        super().__init__(cause, detail)
+        self.fault = Fault(cause=cause, detail=detail, **more)
         self.server_said = server_said
-        self.sent = sent
+        self.sent = True
+
+
+class Interrupted(Exception):
+    """A question got no answer because its request was over, through no fault of its own."""
 
 
 class Attempt(BaseModel):
@@ -77,9 +64,51 @@ class Attempt(BaseModel):
     model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
 
     key: str = Field(description="A digest of the request and the attempt's number.")
-    request: ChatRequest
+    request: dict[str, Any] = Field(repr=False)
     adaptations: tuple[str, ...] = ()
     sent: bool = False
     seconds: float = 0.0
     reply: Reply | None = None
     fault: Fault | None = None
+
+    @cached_property
+    def charge_key(self) -> object:
+        """Its own in the ledger. Two windows with equal texts would share `key`."""
+        return object()
+
+    @property
+    def outcome(self) -> CallOutcome:
+        return self.fault.cause if self.fault else "ok" if self.reply else "cancelled"
+
+
+class Question(ABC, Generic[T]):
+    """One thing to ask a remote model. Only `request` and `read` are required."""
+
+    request: dict[str, Any]
+    """JSON of all that decides the reply. A recording finds its answer by this."""
+
+    most_spent = Spend(calls=1)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.request)
+
+    @abstractmethod
+    def read(self, reply: Reply) -> T:
+        """The answer, or a `ScorerFailure`."""
+
+    def body(self, adaptations: Collection[str]) -> dict[str, Any]:
+        """What is sent to a server that needs these changes."""
+        return self.request
+
+    def cost(self, reply: Reply) -> float | None:
+        """In US dollars, if the price is known."""
+        return None
+
+    def adaptation_for(self, failure: CallFailed, tried: Collection[str]) -> str | None:
+        """A further change to the body that might get past this rejection."""
+        return None
+
+    def again(self, failure: ScorerFailure) -> "Question[T] | None":
+        """What to ask, once, after a reply that was not valid."""
+        return None

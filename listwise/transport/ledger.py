@@ -1,81 +1,77 @@
-"""One scorer's share of one request: what it must judge, and the account of what it did."""
+"""One request's deadline, budget and calls, over all its stages. Only its own task writes here."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
 from listwise.errors import ScorerFailure
 from listwise.types.budget import Budget, Spend
-from listwise.types.result import Call, Cut, Usage
-from listwise.types.verdict import Passage
+from listwise.types.result import Call
 
 NO_LIMIT = 1e9  # seconds; timers reject infinity
 
 
-class Place(NamedTuple):
-    """Where a window stands in its request. Both count from 1."""
-
-    round: int
-    window: int
+def deadline_passed() -> ScorerFailure:
+    return ScorerFailure("timeout", "the deadline passed")
 
 
-@dataclass(frozen=True)
-class Deadline:
-    """The time allowed for a request."""
-
-    seconds: float = NO_LIMIT
-    started: float = field(default_factory=time.monotonic)
+class Ledger:
+    def __init__(self, seconds: float = NO_LIMIT, budget: Budget | None = None) -> None:
+        self.seconds, self.budget = min(seconds, NO_LIMIT), budget or Budget()
+        self.deadline = time.monotonic() + self.seconds
+        self.accounts: list[Account] = []
+        self._charges: dict[object, Spend] = {}
 
     @property
-    def left(self) -> float:
-        return self.started + self.seconds - time.monotonic()
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def spent(self) -> Spend:
+        return sum(self._charges.values(), Spend())
+
+    def reserve(self, key: object, most: Spend) -> None:
+        """Set aside the most that a call can cost, so that calls at once cannot pass a cap."""
+        if self.budget.has_caps and (excess := self.budget.exceeded_by(self.spent + most)):
+            raise ScorerFailure("over_budget", excess)
+        self.charge(key, most)
+
+    def charge(self, key: object, spend: Spend) -> None:
+        """Enter what was spent, in place of what was reserved under `key`."""
+        self._charges[key] = spend
+
+    @contextmanager
+    def off_the_clock(self, applies: bool) -> Iterator[None]:
+        """For a stage whose recording says when time ran out."""
+        deadline, paused = self.deadline, time.monotonic()
+        self.deadline += NO_LIMIT * applies
+        try:
+            yield
+        finally:
+            self.deadline = deadline + (time.monotonic() - paused) * applies
 
 
 @dataclass
-class Job:
-    query: str = field(repr=False)
-    passages: Sequence[Passage]
+class Account:
+    """One window's part of the ledger."""
+
+    ledger: Ledger
+    round: int
     window: int
-    """The largest window that the schedule would like."""
-    deadline: Deadline = field(default_factory=Deadline)
-    budget: Budget = field(default_factory=Budget)
-
-    rounds: int = 0
+    ids: tuple[str, ...]
     calls: list[Call] = field(default_factory=list)
-    cuts: dict[str, Cut] = field(default_factory=dict)
-    query_truncated: bool = False
-    _charges: dict[object, Spend] = field(default_factory=dict)
+    is_itemised: bool = False
+    """Whether a transport enters each attempt. Otherwise the whole window is one call."""
 
-    def reserve(self, key: object, worst: Spend) -> None:
-        """Set the most a call can cost aside, so that concurrent calls cannot overshoot a cap."""
-        if self.budget.has_caps and (
-            excess := self.budget.exceeded_by(sum(list(self._charges.values()), worst))
-        ):
-            raise ScorerFailure("over_budget", excess)
-        self._charges[key] = worst
+    def __post_init__(self) -> None:
+        self.ledger.accounts.append(self)
 
-    def settle(self, key: object, actual: Spend) -> None:
-        self._charges[key] = actual
+    def add_call(self, **facts: Any) -> None:
+        place = {"round": self.round, "window": self.window, "attempt": len(self.calls) + 1}
+        self.calls.append(Call(ids=self.ids, **place, **facts))
 
-    def mark_timed_out(self) -> None:
-        """Say that it was the deadline that cancelled this round's unfinished calls."""
-        for position, call in enumerate(self.calls):
-            if call.outcome == "cancelled" and call.round == self.rounds:
-                self.calls[position] = call.model_copy(update={"outcome": "timeout"})
-
-    def ordered_calls(self) -> tuple[Call, ...]:
-        """The calls in the schedule's order, whichever finished first."""
-        return tuple(sorted(self.calls, key=lambda call: (call.round, call.window, call.attempt)))
-
-    def usage(self, seconds: float) -> Usage:
-        calls = self.ordered_calls()
-        billed = [call.cost for call in calls if call.outcome == "ok" or call.cost is not None]
-        return Usage(
-            calls=len(calls),
-            rounds=len({call.round for call in calls}),
-            input_tokens=sum(call.input_tokens or 0 for call in calls),
-            output_tokens=sum(call.output_tokens or 0 for call in calls),
-            cost=None if None in billed else sum(filter(None, billed)) or None,
-            seconds=seconds,
-        )
+    def amend_last_call(self, if_outcome: str, **facts: Any) -> None:
+        if self.calls and self.calls[-1].outcome == if_outcome:
+            self.calls[-1] = self.calls[-1].model_copy(update=facts)

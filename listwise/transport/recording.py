@@ -1,167 +1,146 @@
 """Fixtures: what a model was asked and what came of it, in files that replay with no server.
 
-A file holds one window's attempts and is written whole, when they are over, so a killed process
-or a second one can never leave half a conversation. A window that got no valid answer goes in a
+A file holds the attempts at one question and is written whole, when they are over, so a killed
+process or a second one can never leave half of them. A question that got no valid answer goes in a
 file of its own kind, which replays like any other but is asked again when recording.
 """
 
+import asyncio
 import difflib
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, model_validator
-
-from listwise.errors import ReplayMiss, UsageError, checking
-from listwise.scorers.base import Interrupted
-from listwise.scorers.llm.profile import Facts
+from listwise.errors import REPLY_CAUSES, ReplayMiss, ScorerFailure, checking
 from listwise.storage import read_json, write_atomically
 from listwise.text.safety import for_terminal
-from listwise.transport.attempts import Attempt, ChatRequest
-from listwise.types.values import Value, digest
+from listwise.transport.attempts import Attempt, CallFailed, Interrupted, Question, Reply
+from listwise.transport.ledger import Ledger
+from listwise.transport.retrying import Carrier, Retrier
+from listwise.types.values import Value
+
+T = TypeVar("T")
+F = TypeVar("F", bound="Fixture")
 
 Ending = Literal["answered", "failed", "cancelled"]
 
-_FORMAT_1_DEFAULTS = {"keep": "head", "multilingual": False}
 
-
-class _Fixture(Value):
+class Fixture(Value):
     format: Literal[1, 2] = 2
 
-    @model_validator(mode="before")
-    @classmethod
-    def _migrate(cls, stored: Any) -> Any:
-        is_first = isinstance(stored, dict) and stored.get("format") == 1
-        if is_first and isinstance(stored.get("facts"), dict):
-            return stored | {"facts": {"defaults": _FORMAT_1_DEFAULTS} | stored["facts"]}
-        return stored
 
-
-class Tape(_Fixture):
-    """Every attempt at one window."""
+class CallsFixture(Fixture):
+    """Every attempt at one question."""
 
     kind: Literal["calls"] = "calls"
     ending: Ending
     attempts: list[Attempt]
 
-    def play(self, request: ChatRequest, number: int) -> Attempt:
-        if number <= len(self.attempts):
-            attempt = self.attempts[number - 1]
-            if attempt.key != attempt_key(request, number):
-                raise _miss(request, attempt.request)
-            return attempt.model_copy()
-        if self.ending == "cancelled":
+
+@dataclass(frozen=True)
+class Playback:
+    """Stands in for a connection. It never waits."""
+
+    stored: CallsFixture
+
+    async def carry(self, question: Question[T], attempts: list[Attempt], ledger: Ledger) -> Reply:
+        if len(attempts) > len(self.stored.attempts):
+            if self.stored.ending == "cancelled":
+                raise Interrupted
+            raise ReplayMiss(
+                f"Attempt {len(attempts)} at a window is not in the recording, which ends before "
+                "it. Use the retry settings that it was made with, or record again."
+            )
+        now, then = attempts[-1], self.stored.attempts[len(attempts) - 1]
+        if now.key != then.key:
+            raise _miss(now.request, then.request)
+        now.adaptations, now.sent, now.seconds = then.adaptations, then.sent, then.seconds
+        # A bad reply is validated again, not taken on trust; a failed call fails as it did.
+        if then.fault and then.fault.cause not in REPLY_CAUSES:
+            now.reply = then.reply
+            raise CallFailed(**dict(then.fault))
+        if then.reply is None:
             raise Interrupted
-        raise ReplayMiss(
-            f"Attempt {number} at a window is not in the recording, which ends after "
-            f"{len(self.attempts)}. Use the retry settings that it was made with, or record again."
-        )
+        return then.reply
+
+    async def wait(self, seconds: float) -> None:
+        pass
 
 
-class EndpointFixture(_Fixture):
-    """What was known about the model when its prompts were packed."""
-
-    kind: Literal["endpoint"] = "endpoint"
-    model: str
-    facts: Facts
-
-
-class RequestFixture(_Fixture):
-    """What one request depended on besides its calls. Most have nothing to note, and no file."""
-
-    kind: Literal["request"] = "request"
-    facts: Facts | None = Field(None, description="Assumed, as the server could not be asked.")
-    turns: int | None = Field(None, description="How many calls in a row were likely to fit.")
-    timed_out: bool = Field(False, description="The deadline passed before the first call.")
-
-
-F = TypeVar("F", bound=_Fixture)
-
-
-def attempt_key(request: ChatRequest, number: int) -> str:
-    return digest([request.digest, number])
-
-
+@dataclass(frozen=True)
 class Recording:
     """A folder of fixtures."""
 
-    def __init__(self, folder: Path, *, replaying: bool) -> None:
-        self.folder, self.replaying = folder, replaying
+    folder: Path
+    replaying: bool
 
-    def tape_for(self, request: ChatRequest) -> Tape | None:
-        """The tape to play, or None if the model is to be asked."""
-        if not self.replaying:
-            return self._read(Tape, f"call-{request.digest}")
-        if tape := self.find(request.digest):
-            return tape
-        raise _miss(request, self._nearest(request))
+    async def ask(self, question: Question[T], retrier: Retrier[T], live: Carrier | None) -> T:
+        """Answer from the folder. With a `live` connection, ask what it lacks, and store that."""
+        name = question.digest
+        if stored := self.read(CallsFixture, f"call-{name}") if live else self.find(name):
+            try:
+                return await retrier.ask(question, Playback(stored))
+            except ScorerFailure:
+                if stored.ending == "cancelled":  # the failure came too late to count
+                    raise Interrupted from None
+                raise
+        if not live:
+            raise _miss(question.request, self._nearest(question.request))
 
-    def find(self, input_digest: str) -> Tape | None:
-        """The tape of a window, by the `input_digest` of its first call."""
-        answered = self._read(Tape, f"call-{input_digest}")
-        return answered or self._read(Tape, f"failed-{input_digest}")
+        ending: Ending = "failed"
+        try:
+            answer, ending = await retrier.ask(question, live), "answered"
+            self.write(None, f"failed-{name}")
+            return answer
+        except (asyncio.CancelledError, Interrupted):
+            ending = "cancelled"
+            raise
+        finally:
+            fixture = CallsFixture(ending=ending, attempts=retrier.attempts)
+            self.write(fixture, f"{'call' if ending == 'answered' else 'failed'}-{name}")
 
-    def save(self, request: ChatRequest, attempts: list[Attempt], ending: Ending) -> None:
-        answered = ending == "answered"
-        name = f"{'call' if answered else 'failed'}-{request.digest}"
-        self._write(Tape(ending=ending, attempts=attempts), name)
-        if answered:
-            (self.folder / f"failed-{request.digest}.json").unlink(missing_ok=True)
+    def find(self, input_digest: str) -> CallsFixture | None:
+        """The attempts at a question, by the `input_digest` of its first call."""
+        answered = self.read(CallsFixture, f"call-{input_digest}")
+        return answered or self.read(CallsFixture, f"failed-{input_digest}")
 
-    def facts(self, model: str) -> Facts | None:
-        """The stored facts, or None if the endpoint is to be asked."""
-        stored = self._read(EndpointFixture, f"endpoint-{digest(model)}")
-        if stored is None and self.replaying:
-            others = [
-                self._read(EndpointFixture, p.stem) for p in self.folder.glob("endpoint-*.json")
-            ]
-            models = ", ".join(sorted(repr(each.model) for each in others if each)) or "nothing"
-            raise ReplayMiss(f"{self.folder} has no recording of {model!r}; it holds {models}.")
-        return stored.facts if stored and (stored.facts.confirmed or self.replaying) else None
-
-    def save_facts(self, model: str, facts: Facts) -> None:
-        self._write(EndpointFixture(model=model, facts=facts), f"endpoint-{digest(model)}")
-
-    def request(self, key: str) -> RequestFixture:
-        return self._read(RequestFixture, f"request-{key}") or RequestFixture()
-
-    def save_request(self, key: str, noted: RequestFixture) -> None:
-        if noted == RequestFixture():
-            (self.folder / f"request-{key}.json").unlink(missing_ok=True)
-        else:
-            self._write(noted, f"request-{key}")
-
-    def _nearest(self, request: ChatRequest) -> ChatRequest | None:
-        wanted = set(_lines(request))
-        return min(self._requests(), key=lambda r: len(wanted ^ set(_lines(r))), default=None)
-
-    def _requests(self) -> Iterator[ChatRequest]:
-        for path in sorted([*self.folder.glob("call-*.json"), *self.folder.glob("failed-*.json")]):
-            if (tape := self._read(Tape, path.stem)) and tape.attempts:
-                yield tape.attempts[0].request
-
-    def _read(self, kind: type[F], name: str) -> F | None:
+    def read(self, kind: type[F], name: str) -> F | None:
         path = self.folder / f"{name}.json"
         if not path.is_file():
             return None
         with checking(f"{path} is not a fixture that this version can read"):
             return kind.model_validate(read_json(path))
 
-    def _write(self, fixture: _Fixture, name: str) -> None:
-        text = json.dumps(fixture.model_dump(mode="json"), indent=2, ensure_ascii=False)
-        write_atomically(self.folder / f"{name}.json", text + "\n")
+    def read_all(self, kind: type[F], *prefixes: str) -> Iterator[F]:
+        paths = sorted(path for each in prefixes for path in self.folder.glob(f"{each}-*.json"))
+        return filter(None, (self.read(kind, path.stem) for path in paths))
+
+    def write(self, fixture: Fixture | None, name: str) -> None:
+        """None deletes the file."""
+        path = self.folder / f"{name}.json"
+        if fixture:
+            text = json.dumps(fixture.model_dump(mode="json"), indent=2, ensure_ascii=False)
+            write_atomically(path, text + "\n")
+        elif path.is_file():
+            path.unlink(missing_ok=True)
+
+    def _nearest(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        wanted, stored = set(_lines(request)), self.read_all(CallsFixture, "call", "failed")
+        requests = (attempt.request for each in stored for attempt in each.attempts[:1])
+        return min(requests, key=lambda each: len(wanted ^ set(_lines(each))), default=None)
 
 
-def _lines(request: ChatRequest) -> list[str]:
-    settings = request.model_dump(mode="json", exclude={"system", "user"})
+def _lines(request: dict[str, Any]) -> list[str]:
     return [
-        *(f"{k}: {v}" for k, v in settings.items()),
-        *f"{request.system}\n{request.user}".split("\n"),
+        str(line)
+        for key, value in request.items()
+        for line in (value if isinstance(value, list) else [f"{key}: {value}"])
     ]
 
 
-def _miss(request: ChatRequest, nearest: ChatRequest | None) -> UsageError:
+def _miss(request: dict[str, Any], nearest: dict[str, Any] | None) -> ReplayMiss:
     message = "This request is not in the recording. If the change is meant, record again."
     if nearest is None:
         return ReplayMiss(f"{message} The recording holds no calls.")

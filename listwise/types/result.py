@@ -1,15 +1,16 @@
 """What a request returns. `Result.model_dump(mode="json")` fits schemas/result.schema.json."""
 
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, Self
 
 from pydantic import Field, JsonValue
 
-from listwise.errors import Cause, UsageError
+from listwise.errors import Cause, ScorerFailure, UsageError
 from listwise.types.request import Candidate, ChannelHit
 from listwise.types.values import Value
 
 Status = Literal["reranked", "partial", "fallback"]
-Outcome = Literal["ok", "cancelled", Cause]
+CallOutcome = Literal["ok", "cancelled", Cause]
 
 
 class Cut(Value):
@@ -84,7 +85,7 @@ class Call(Value):
     output_tokens: int | None = None
     cost: float | None = None
     seconds: float
-    outcome: Outcome
+    outcome: CallOutcome
     detail: str = ""
 
 
@@ -97,6 +98,18 @@ class Usage(Value):
     output_tokens: int = 0
     cost: float | None = Field(None, description="US dollars; null when the price is unknown.")
     seconds: float = 0.0
+
+    @classmethod
+    def of(cls, calls: Sequence[Call], seconds: float) -> Self:
+        billed = [call.cost for call in calls if call.outcome == "ok" or call.cost is not None]
+        return cls(
+            calls=len(calls),
+            rounds=len({call.round for call in calls}),
+            input_tokens=sum(call.input_tokens or 0 for call in calls),
+            output_tokens=sum(call.output_tokens or 0 for call in calls),
+            cost=None if None in billed else sum(filter(None, billed)) or None,
+            seconds=seconds,
+        )
 
 
 class Revisions(Value):
@@ -119,7 +132,7 @@ class Revisions(Value):
     query: str | None = Field(None, description="The caller's own revision of the query.")
 
 
-class Budgets(Value):
+class CandidateCounts(Value):
     """How many candidates each step took."""
 
     received: int
@@ -183,7 +196,7 @@ class Result(Value):
         None, description="True when nothing passed a threshold; null when none was applied."
     )
     evidence: Evidence | None = None
-    budgets: Budgets
+    budgets: CandidateCounts
     usage: Usage
     revisions: Revisions
     calls: tuple[Call, ...] = ()
@@ -191,3 +204,12 @@ class Result(Value):
     resume_key: str | None = Field(
         None, description="In an output file: a digest of the request and the settings."
     )
+
+
+class RerankFailed(ScorerFailure):
+    """Raised by `on_failure="raise"`. `result` is the fallback, with every call in it."""
+
+    def __init__(self, cause: Cause, detail: str, result: Result) -> None:
+        super().__init__(cause, detail)
+        self.args = (cause, detail, result)  # what pickle rebuilds it from
+        self.result = result

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from listwise.errors import UsageError
+
 
 class Value(BaseModel):
     """Immutable and strict about field names. Its errors never quote the input."""
@@ -19,6 +21,12 @@ class Value(BaseModel):
 def plain_int(value: Any) -> Any:
     """A numpy integer as Python's. Anything else, a bool too, is left for the check to refuse."""
     return int(value) if isinstance(value, Integral) and not isinstance(value, bool) else value
+
+
+def as_count(name: str, count: object, least: int = 1) -> int:
+    if type(count := plain_int(count)) is not int or count < least:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {count!r}.")
+    return count
 
 
 Count = Annotated[int, Field(gt=0, strict=True), BeforeValidator(plain_int)]

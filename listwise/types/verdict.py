@@ -7,7 +7,7 @@ from typing import Literal
 
 from listwise.types.result import Cut
 
-Scale = Literal["unit", "logit"]
+ScoreRange = Literal["unit", "logit"]
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Verdict:
 
     order: Sequence[str] | None = None
     scores: Mapping[str, float] | None = None
-    scale: Scale = "unit"
+    scale: ScoreRange = "unit"
     cuts: Mapping[str, Cut] = field(default_factory=dict)
     query_truncated: bool = False
 
 
-def to_unit(score: float, scale: Scale) -> float:
+def to_unit(score: float, scale: ScoreRange) -> float:
     """Map a model's score into [0, 1], keeping its order."""
     if scale == "unit":
         return score

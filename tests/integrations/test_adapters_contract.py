@@ -222,7 +222,7 @@ def app(request):
 
 
 def test_the_default_is_the_local_cross_encoder(adapter):
-    assert isinstance(adapter().reranker.pipeline.scorer, CrossEncoder)
+    assert isinstance(adapter().reranker.settings.scorer, CrossEncoder)
 
 
 @pytest.mark.parametrize(
@@ -247,7 +247,7 @@ def test_an_unknown_argument_is_not_ignored(adapter):
 def test_an_adapter_can_be_sent_to_another_process(adapter):
     reranker = Reranker(filters=Filters(require_tenant=True))
     sent = pickle.loads(pickle.dumps(adapter(reranker, top_n=2, metadata_keys={"tenant": "org"})))
-    assert sent.reranker.pipeline.filters.require_tenant
+    assert sent.reranker.settings.filters.require_tenant
     assert (sent.top_n, sent.metadata_keys) == (2, {"tenant": "org"})
 
 

@@ -11,7 +11,7 @@ from haystack.core.errors import DeserializationError
 from listwise import Identity, Reranker, Settings, UsageError
 from listwise.integrations import request_scope
 from listwise.integrations.haystack import ListwiseRerank
-from listwise.policies import Filters
+from listwise.policies import MMR, Filters
 from listwise.testing import FailingScorer, ScriptedScorer
 from tests.support.helpers import llm
 from tests.support.server import Server
@@ -108,7 +108,7 @@ def test_a_saved_predicate_is_loaded_only_from_an_allowed_module():
     with pytest.raises(DeserializationError, match="allowlist"):
         Pipeline.loads(saved, allowed_modules=["listwise.*"])
     loaded = Pipeline.loads(saved, allowed_modules=["listwise.*", __name__])
-    assert loaded.get_component("ranker").reranker.pipeline.filters.predicates == {"long": is_long}
+    assert loaded.get_component("ranker").reranker.settings.filters.predicates == {"long": is_long}
 
 
 async def test_an_endpoint_that_is_down_at_warm_up_is_a_fallback():
@@ -117,3 +117,11 @@ async def test_an_endpoint_that_is_down_at_warm_up_is_a_fallback():
     inputs = {"query": "best?", "documents": DOCUMENTS, "identity": {"tenant": "acme"}}
     outputs = (await pipeline.run_async(inputs))["ranker"]
     assert (ids(outputs), outputs["reason"]) == (["a", "b"], "connection")
+
+
+def test_a_saved_similarity_is_loaded_only_from_an_allowed_module():
+    saved = pipeline_of(Reranker(policies=[MMR(similarity=is_long)])).dumps()
+    with pytest.raises(DeserializationError, match="allowlist"):
+        Pipeline.loads(saved, allowed_modules=["listwise.*"])
+    loaded = Pipeline.loads(saved, allowed_modules=["listwise.*", __name__])
+    assert loaded.get_component("ranker").reranker.settings.policies[0].similarity is is_long

@@ -1,6 +1,6 @@
 import pytest
 
-from listwise import Budget, Reranker, UsageError
+from listwise import Budget, Reranker, Shortlist, UsageError
 from tests.support.helpers import ids, llm, passages
 from tests.support.server import after
 
@@ -68,3 +68,19 @@ def test_a_call_that_timed_out_counts_at_its_worst(server):
     budget = Budget(max_tokens=worst.input_tokens + worst.output_tokens + 10)
     [result] = Reranker(scorer, budget=budget).rerank_many([request])
     assert (result.reason, result.usage.calls) == ("over_budget", 1)
+
+
+@pytest.mark.parametrize(
+    ("budget", "status", "calls"),
+    [
+        (Budget(max_calls=5), "reranked", 5),
+        (Budget(max_calls=3), "fallback", 0),
+        (Budget(max_calls=4), "fallback", 0),
+        (Budget(max_calls=3, reduce_depth=True), "reranked", 3),
+    ],
+)
+def test_a_cap_holds_over_a_paid_shortlist_and_the_model(server, budget, status, calls):
+    reranker = Reranker(llm(server), shortlist=Shortlist(10, llm(server)), budget=budget)
+    plan = reranker.plan({"query": "q", "candidates": passages(50)})
+    result = reranker.rerank("q", passages(50))
+    assert (result.status, len(server.calls), plan.spend.calls) == (status, calls, calls)

@@ -1,6 +1,7 @@
-from listwise import Budget, Reranker, Shortlist
+from listwise import LLM, Budget, Reranker, Shortlist
 from listwise.testing import FailingScorer, ScriptedScorer
 from tests.support.helpers import ids, llm, passages
+from tests.support.server import silence
 
 
 def favouring_multiples_of_seven():
@@ -65,3 +66,12 @@ def test_fusion_merges_the_orders_and_keeps_each_layer():
         ("d2", 4, 3),
         ("d4", None, 5),
     ]
+
+
+def test_a_replayed_shortlist_leaves_the_live_model_its_deadline(server, tmp_path):
+    Reranker(llm(server, record=tmp_path)).rerank("q", passages(5))
+    server.default = silence
+    shortlist = Shortlist(3, LLM("stand-in", replay=tmp_path))
+    result = Reranker(llm(server), shortlist=shortlist, deadline=0.5).rerank("q", passages(5))
+    assert (result.reason, result.ordered_by, ids(result)[0]) == ("timeout", "shortlist", "d4")
+    assert result.usage.calls == 1

@@ -235,5 +235,5 @@ def test_evidence_has_its_own_budget_and_stable_labels():
 def test_evidence_never_exceeds_its_tokens(texts, limit):
     reranker = Reranker(ScriptedScorer(), evidence=EvidenceBudget(max_tokens=limit))
     evidence = reranker.rerank("q", texts).evidence
-    assert load_tokenizer().count(evidence.text) == evidence.tokens <= limit
+    assert load_tokenizer()(evidence.text) == evidence.tokens <= limit
     assert evidence.citations or not texts or limit < 20

@@ -6,13 +6,15 @@ import multiprocessing
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
 from listwise import Reranker, Scorer, UsageError
-from tests.support.helpers import Answering, best_last, eventually, ids, llm, passages
+from listwise.policies import MMR, Filters
+from tests.support.helpers import Answering, best_last, call, eventually, ids, llm, passages
 from tests.support.server import after, silence
 
 
@@ -140,3 +142,50 @@ def test_closing_lets_a_request_in_flight_finish(server):
         assert eventually(lambda: server.in_flight == 1, 30)
         reranker.close()
         assert pending.result().status == "reranked"
+
+
+def test_two_scorers_of_one_endpoint_share_its_concurrency_limit(server):
+    server.default = after(0.05)
+    rerankers = [Reranker(llm(server, max_concurrency=2), schedule="dealt") for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        results = list(pool.map(lambda each: each.rerank("q", passages(60)), rerankers))
+    assert ({each.status for each in results}, server.most_in_flight) == ({"reranked"}, 2)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async", "batch"])
+@pytest.mark.parametrize("part", ["similarity", "predicate"])
+def test_users_code_does_not_hold_up_another_reranker(server, mode, part):
+    entered, released = threading.Event(), threading.Event()
+
+    def slow(*_):
+        entered.set()
+        return released.wait(30)
+
+    settings = {"filters": Filters(predicates={"slow": slow})}
+    if part == "similarity":
+        settings = {"policies": [MMR(similarity=slow)]}
+    held = Reranker(llm(server), **settings)
+
+    def run():
+        if mode == "batch":
+            return next(held.rerank_many([{"query": "q", "candidates": passages(2)}]))
+        return call(mode, held, "q", passages(2))
+
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(run)
+        assert entered.wait(30)
+        assert Reranker(llm(server)).rerank("q", passages(2)).status == "reranked"
+        assert not pending.done()
+        released.set()
+
+
+def test_a_shared_scorer_is_closed_by_its_last_reranker():
+    scorer, closed = Answering(best_last), []
+    scorer.close = lambda: closed.append(True)
+    one, other = Reranker(scorer), Reranker(scorer, top_n=1)
+    for each in (one, other):
+        each.warm_up()
+    one.close()
+    assert not closed
+    other.close()
+    assert closed

@@ -108,3 +108,23 @@ def test_litellm_leaves_the_process_as_it_was(server, tmp_path):
         ["reranked", "True"],
         ["reranked", "True", "LITELLM_OFFLINE_MODE"],
     )
+
+
+def test_a_proxy_carries_calls_to_other_hosts(server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.root)
+    monkeypatch.setenv("no_proxy", "")
+    result = Reranker(LLM("m", base_url="http://model.invalid/v1")).rerank("q", passages(2))
+    assert (result.status, server.calls[0].headers["host"]) == ("reranked", "model.invalid")
+
+
+def test_openai_gets_the_accounts_headers(server, monkeypatch):
+    for name, value in (AMBIENT | {"OPENAI_BASE_URL": server.url}).items():
+        monkeypatch.setenv(name, value)
+    Reranker(LLM("openai/gpt-4o-mini")).rerank("q", passages(2))
+    names = ("openai-organization", "openai-project", "x-gateway", "authorization")
+    assert [server.calls[0].headers[name].split("-")[-1] for name in names] == [
+        "org",
+        "project",
+        "header",
+        "bearer",
+    ]

@@ -110,7 +110,7 @@ def test_numpy_integers_are_integers():
         3,
     )
     assert CrossEncoder(max_tokens=np.int64(64)).settings.max_tokens == 64
-    assert Reranker(shortlist=three).pipeline.shortlist.size == 3
+    assert Reranker(shortlist=three).settings.shortlist.size == 3
 
 
 def test_a_dataframes_rows_are_ranked():

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from listwise.errors import UsageError, checking
-from listwise.evaluation.data import layout
 from listwise.evaluation.data.trec import read_as_trec_eval
 from listwise.files import read_corpus, read_qrels, read_queries, read_requests
 from listwise.files.collections import Topic
+from listwise.files.sources import DataSource
 from listwise.storage import FilePath, name_of
-from listwise.types.request import Candidate, Identity, IdentityLike, Query, Request
+from listwise.types.request import Candidate, Identity, Query, Request
 
 # trec_eval's code allocates a slot for every grade up to the highest.
 MAX_GRADE = 10_000
@@ -63,7 +63,6 @@ class Dataset:
     name: str = "dataset"
     notes: tuple[str, ...] = ()
     """What the reader left out or chose."""
-    files: tuple[Path, ...] = ()
     has_text: bool = True
     """Without a corpus and queries, only runs can be scored."""
     corpus: Path | None = None
@@ -77,45 +76,23 @@ class Dataset:
             raise UsageError(f"Two queries of {self.name} have one ID; give each its own.")
 
     @classmethod
-    def load(
-        cls,
-        path: FilePath | None = None,
-        *,
-        run: FilePath | None = None,
-        qrels: FilePath | None = None,
-        queries: FilePath | None = None,
-        corpus: FilePath | None = None,
-        split: str | None = None,
-        identity: IdentityLike | None = None,
-        limit: int | None = None,
-    ) -> Self:
+    def load(cls, path: FilePath | None = None, **named: Any) -> Self:
         """Read JSON Lines with judgments inline, a collection's folder, or its files one by one.
 
-        A file that is named displaces the folder's own. `identity` serves the queries that have
-        none, and `limit` keeps the first so many queries.
+        The other arguments are the fields of `DataSource`.
         """
-        if limit is not None and limit < 1:
-            raise UsageError(f"limit must be at least 1, not {limit}.")
-        with checking("identity"):
-            asker = None if identity is None else Identity.model_validate(identity)
-        if path is not None and not Path(path).is_dir():
-            if run or qrels or queries or corpus or split:
-                raise UsageError(
-                    f"{path} is not a folder, and a file of requests takes no run, qrels, "
-                    "queries, corpus or split."
-                )
-            return cls._from_requests(path, asker, limit)
-        notes: list[str] = []
-        if path is not None:
-            folder = Path(path)
-            qrels = qrels or layout.find_qrels(folder, split)
-            queries = queries or layout.find(folder, layout.QUERIES)
-            corpus = corpus or layout.find(folder, layout.CORPUS)
-            run, notes = (run, []) if run else layout.find_run(folder)
-        if not (run and qrels):
-            raise UsageError("Name a judged file or a collection's folder, or --qrels and --run.")
-        name = Path(path).resolve().name if path else Path(run).name
-        return cls._from_collection(name, notes, run, qrels, queries, corpus, asker, limit)
+        with checking("Dataset"):
+            source = DataSource(path=path, **named)
+        if source.path is None:
+            return cls._from_collection(source, [])
+        if source.path.is_dir():
+            return cls._from_collection(*source.found_in(source.path))
+        if source.run or source.qrels or source.queries or source.corpus or source.split:
+            raise UsageError(
+                f"{path} is not a folder, and a file of requests takes no run, qrels, "
+                "queries, corpus or split."
+            )
+        return cls._from_requests(path or "", source.identity, source.limit)
 
     @classmethod
     def _from_requests(cls, path: FilePath, asker: Identity | None, limit: int | None) -> Self:
@@ -135,26 +112,19 @@ class Dataset:
         if not cases:
             raise UsageError(f'{name_of(path)}: no line has "judgments", as {{"ID": grade}}.')
         notes = _counted({"Queries left out for having no judgments": unjudged})
-        return cls(list(cases.values()), Path(name_of(path)).name, tuple(notes), (Path(path),))
+        return cls(list(cases.values()), Path(name_of(path)).name, tuple(notes))
 
     @classmethod
-    def _from_collection(
-        cls,
-        name: str,
-        notes: list[str],
-        run: FilePath,
-        qrels: FilePath,
-        queries: FilePath | None,
-        corpus: FilePath | None,
-        asker: Identity | None,
-        limit: int | None,
-    ) -> Self:
+    def _from_collection(cls, source: DataSource, notes: list[str]) -> Self:
+        run, qrels, queries, corpus = source.run, source.qrels, source.queries, source.corpus
+        if not (run and qrels):
+            raise UsageError("Name a judged file or a collection's folder, or --qrels and --run.")
         grades, (found, ties) = read_qrels(qrels), read_as_trec_eval(run)
         topics = read_queries(queries) if queries else {q: Topic(Query(text=q), {}) for q in grades}
         for path, ids in ((run, found), (queries, topics)):
             if grades.keys().isdisjoint(ids):
                 raise UsageError(f"{path} and {qrels} have no query ID in common.")
-        chosen = [query_id for query_id in topics if query_id in grades][:limit]
+        chosen = [query_id for query_id in topics if query_id in grades][: source.limit]
         retrieved = {doc_id for query_id in chosen for doc_id in found.get(query_id, ())}
         judged = {doc_id for query_id in chosen for doc_id in grades[query_id]}
         if corpus:
@@ -171,9 +141,8 @@ class Dataset:
         def case(query_id: str) -> Case:
             scores = found.get(query_id, {})
             candidates = [documents[d].model_copy(update={"score": scores[d]}) for d in scores]
-            request = Request(
-                id=query_id, query=topics[query_id].query, candidates=candidates, identity=asker
-            )
+            query, asker = topics[query_id].query, source.identity
+            request = Request(id=query_id, query=query, candidates=candidates, identity=asker)
             return Case(request, grades[query_id], topics[query_id].tags, in_collection=True)
 
         counts = {
@@ -187,11 +156,10 @@ class Dataset:
             notes = [*notes, "No retrieved document is judged. Do both files use the same IDs?"]
         return cls(
             cases=[case(query_id) for query_id in chosen],
-            name=name,
+            name=source.path.resolve().name if source.path else run.name,
             notes=(*notes, *ties, *_counted(counts)),
-            files=tuple(Path(each) for each in (run, qrels, queries, corpus) if each),
             has_text=bool(corpus and queries),
-            corpus=Path(corpus) if corpus else None,
+            corpus=corpus,
             documents=documents,
         )
 

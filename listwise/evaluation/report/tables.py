@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from listwise.evaluation.calibration import Calibration
 from listwise.evaluation.findings import Report
 
 NOT_KNOWN = "-"
@@ -63,25 +62,6 @@ def remarks(report: Report) -> list[str]:
         if each.same_as
     )
     return found
-
-
-def calibration_table(found: Calibration) -> Table:
-    return Table(
-        f"{'Threshold' if found.threshold else 'Nearest threshold'}: {found.min_score:.6g}",
-        "It fires when it leaves a query nothing, and wrongly if that query had a positive.",
-        ["", "Queries", "Kept", "Precision", "95% interval", "Recall", "Fires", "Wrongly"],
-        [
-            [
-                name,
-                str(part.queries),
-                str(part.kept),
-                percent(part.precision),
-                " to ".join(f"{each:.0%}" for each in part.precision_interval or ()) or NOT_KNOWN,
-                *map(percent, (part.recall, part.fire_rate, part.false_fire_rate)),
-            ]
-            for name, part in (("Tuning", found.tuning), ("Held out", found.held_out))
-        ],
-    )
 
 
 def _quality(report: Report) -> Table:

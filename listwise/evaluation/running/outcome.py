@@ -6,16 +6,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from listwise.evaluation.running.observing import Observation
 from listwise.evaluation.running.transcript import recording_of
-from listwise.pipeline.run import Pipeline
+from listwise.reranker import RerankerSettings, Trace
 from listwise.scorers.base import Scorer
 from listwise.types.request import Request
 from listwise.types.result import Call, Result
 
 
 @dataclass(frozen=True)
-class Outcome:
+class QueryOutcome:
     ranking: Sequence[str]
     offered: Sequence[str]
     """The list that was reordered. Only its first `depth` could move."""
@@ -55,31 +54,31 @@ class Outcome:
         return cls(ranking, ranking, len(ranking))
 
     @classmethod
-    def observed(cls, pipeline: Pipeline, request: Request, seen: Observation) -> Self:
+    def observed(cls, settings: RerankerSettings, request: Request, seen: Trace) -> Self:
         result, items = seen.result, seen.before_policies
         offered = [candidate.id for candidate in request.candidates]
         picked = result.shortlist.size if result.shortlist else 0
         return cls(
             ranking=[item.id for item in result.items],
             offered=offered,
-            depth=len(offered[: pipeline.depth]) if result.shortlist else result.budgets.depth,
+            depth=len(offered[: settings.max_depth]) if result.shortlist else result.budgets.depth,
             result=result.model_copy(update={"items": (), "dropped": (), "evidence": None}),
             before_policies=[item.id for item in items[: result.budgets.top_n]],
             shortlisted=[i.id for i in items if i.shortlist and i.shortlist.rank <= picked],
             scores={item.id: item.model_score for item in items if item.model_score is not None},
             read=sum(bool(item.seen or item.shortlist) for item in items),
             cut=sum(item.truncated for item in items),
-            seconds=_latency(pipeline, result),
+            seconds=_latency(settings, result),
         )
 
 
-def _latency(pipeline: Pipeline, result: Result) -> float:
+def _latency(settings: RerankerSettings, result: Result) -> float:
     """The clock's time, or for calls answered from a recording the time that they once took."""
     rest, picking = result.usage.seconds, 0.0
-    if pipeline.shortlist and (trace := result.shortlist):
+    if settings.shortlist and (trace := result.shortlist):
         rest -= trace.usage.seconds
-        picking = max(trace.usage.seconds, _as_recorded(pipeline.shortlist.scorer, trace.calls))
-    return picking + max(rest, _as_recorded(pipeline.scorer, result.calls))
+        picking = max(trace.usage.seconds, _as_recorded(settings.shortlist.scorer, trace.calls))
+    return picking + max(rest, _as_recorded(settings.scorer, result.calls))
 
 
 def _as_recorded(scorer: Scorer, calls: Sequence[Call]) -> float:

@@ -5,23 +5,24 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from listwise.errors import UsageError
-from listwise.evaluation.running.transcript import recording_of
 from listwise.reranker import Reranker
 from listwise.scorers.base import Scorer
 from listwise.scorers.llm import LLM
 from listwise.scorers.local import CrossEncoder
+from listwise.scorers.remote import RemoteScorer
+from listwise.transport.target import is_loopback
 
 
 def resource_of(scorer: Scorer) -> str:
     """What a scorer keeps busy. A user's own class is assumed to use this machine."""
-    if not isinstance(scorer, LLM):
+    if not isinstance(scorer, RemoteScorer):
         return "this machine"
-    target = scorer.target
+    target = scorer.settings
     if not target.is_users_server:
-        return f"provider {target.provider}"
-    address = urlsplit(target.base_url or "")
+        return f"provider {target.service}"
+    address = urlsplit(target.url)
     port = address.port or (443 if address.scheme == "https" else 80)
-    return f"{'localhost' if target.is_loopback else address.hostname}:{port}"
+    return f"{'localhost' if is_loopback(address.hostname) else address.hostname}:{port}"
 
 
 def originals(rerankers: Mapping[str, Reranker]) -> dict[str, str]:
@@ -38,29 +39,27 @@ def originals(rerankers: Mapping[str, Reranker]) -> dict[str, str]:
 
 
 def _describe(reranker: Reranker) -> dict[str, object]:
-    pipeline, shortlist = reranker.pipeline, reranker.pipeline.shortlist
-    return vars(pipeline) | {
-        "scorer": _describe_scorer(pipeline.scorer),
+    settings, shortlist = reranker.settings, reranker.settings.shortlist
+    return dict(settings) | {
+        "scorer": list(map(_describe_scorer, settings.scorers)),
         "shortlist": shortlist and (shortlist.size, shortlist.fuse),
-        "picker": shortlist and _describe_scorer(shortlist.scorer),
-        "view": pipeline.view.names,
+        "depth": settings.max_depth,
     }
 
 
 def _describe_scorer(scorer: Scorer) -> object:
-    if type(scorer) is LLM:
-        recording = scorer.recording and (scorer.recording.folder, scorer.replaying)
-        return scorer.settings, scorer.target, scorer.prompt.digest, recording
-    return (scorer.settings, scorer.chooses_model) if type(scorer) is CrossEncoder else id(scorer)
+    if type(scorer) is LLM:  # a prompt counts by what it says, not by where it is
+        return dict(scorer.settings) | {"prompt": scorer.prompt.digest}
+    return scorer.settings if type(scorer) is CrossEncoder else id(scorer)
 
 
 def check_recordings(rerankers: Mapping[str, Reranker]) -> None:
     """Fixtures are keyed by the model's name, so one endpoint would answer for another."""
     owners: dict[tuple[Path, str], tuple[str, object]] = {}
     for name, reranker in rerankers.items():
-        for scorer in reranker.pipeline.scorers:
-            if isinstance(scorer, LLM) and (recording := recording_of(scorer)):
-                endpoint = scorer.target.provider, scorer.target.base_url
+        for scorer in reranker.settings.scorers:
+            if isinstance(scorer, RemoteScorer) and (recording := scorer.recording):
+                endpoint = scorer.settings.service, scorer.settings.url
                 key = recording.folder.resolve(), scorer.settings.model
                 first, theirs = owners.setdefault(key, (name, endpoint))
                 if theirs != endpoint:

@@ -17,12 +17,12 @@ from listwise.evaluation.findings import (
     Variant,
 )
 from listwise.evaluation.options import Options
-from listwise.evaluation.running.outcome import Outcome
-from listwise.evaluation.running.passes import Order
+from listwise.evaluation.running.outcome import QueryOutcome
+from listwise.evaluation.running.passes import InputOrder
 from listwise.evaluation.statistics.measures import Measures, Scores
 from listwise.evaluation.statistics.operation import echo_rate, fallback_rate, operation, share
-from listwise.pipeline.run import Pipeline
 from listwise.policies import SourceCap
+from listwise.reranker import RerankerSettings
 from listwise.text.fields import read_field
 
 _CURVE_DEPTHS = (1, 2, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
@@ -35,7 +35,9 @@ class Figures:
         self._cases, self._cutoff = cases, options.cutoff
         self.measures = Measures(options.measures, options.cutoff, options.relevance_level)
         self._positives = [case.positives(options.relevance_level) for case in cases]
-        self._lists = [Outcome.given(c.first_stage).without(c.own_document).ranking for c in cases]
+        self._lists = [
+            QueryOutcome.given(c.first_stage).without(c.own_document).ranking for c in cases
+        ]
         self._first_stage = self.measures.score(cases, self._lists)
         self._slices = _slices(cases, options.slices)
 
@@ -56,7 +58,9 @@ class Figures:
             if 0 < depth <= longest
         ]
 
-    def variant(self, name: str, outcomes: Sequence[Outcome], pipeline: Pipeline | None) -> Variant:
+    def variant(
+        self, name: str, outcomes: Sequence[QueryOutcome], settings: RerankerSettings | None
+    ) -> Variant:
         cases, scores = self._cases, self._score(outcomes)
         recalls = self._recalls([each.pool for each in outcomes])
         reachable = [position for position, recall in enumerate(recalls) if recall]
@@ -66,7 +70,7 @@ class Figures:
         shortlists = [each.shortlisted for each in outcomes]
         return Variant(
             name=name,
-            kind="reranker" if pipeline else "first_stage" if name == FIRST_STAGE else "run",
+            kind="reranker" if settings else "first_stage" if name == FIRST_STAGE else "run",
             revisions=answered[0].revisions if answered else None,
             measures=_means(scores),
             depth=max(depths),
@@ -83,8 +87,8 @@ class Figures:
                 for case, outcome in zip(cases, outcomes, strict=True)
                 for doc_id in outcome.ranking[: self._cutoff]
             ),
-            operation=operation(outcomes, pipeline) if pipeline else None,
-            policies=self._effect(outcomes, pipeline) if pipeline and pipeline.policies else None,
+            operation=operation(outcomes, settings) if settings else None,
+            policies=self._effect(outcomes, settings) if settings and settings.policies else None,
             slices=[
                 Slice(
                     tag=tag,
@@ -108,9 +112,13 @@ class Figures:
         )
 
     def reordering(
-        self, order: Order, usual: Sequence[Outcome], changed: Sequence[Outcome], pipeline: Pipeline
+        self,
+        order: InputOrder,
+        usual: Sequence[QueryOutcome],
+        changed: Sequence[QueryOutcome],
+        settings: RerankerSettings,
     ) -> Reordering:
-        def top(outcome: Outcome) -> Sequence[str]:
+        def top(outcome: QueryOutcome) -> Sequence[str]:
             # Half the pool at most: a top that held all of it could never change.
             return outcome.ranking[: min(self._cutoff, outcome.depth // 2)]
 
@@ -122,12 +130,12 @@ class Figures:
                 for before, after in zip(usual, changed, strict=True)
                 for doc_id in top(before)
             ),
-            echo_rate=echo_rate(changed, pipeline),
+            echo_rate=echo_rate(changed, settings),
             fallback_rate=fallback_rate(changed),
         )
 
-    def _effect(self, outcomes: Sequence[Outcome], pipeline: Pipeline) -> PolicyEffect:
-        caps = (policy.field for policy in pipeline.policies if isinstance(policy, SourceCap))
+    def _effect(self, outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> PolicyEffect:
+        caps = (policy.field for policy in settings.policies if isinstance(policy, SourceCap))
         source_field = next(caps, "source_id")
 
         def sources(case: Case, ranking: Sequence[str]) -> int:
@@ -151,7 +159,7 @@ class Figures:
             ),
         )
 
-    def _score(self, outcomes: Sequence[Outcome]) -> list[Scores]:
+    def _score(self, outcomes: Sequence[QueryOutcome]) -> list[Scores]:
         return self.measures.score(self._cases, [each.ranking for each in outcomes])
 
     def _recalls(self, pools: Sequence[Sequence[str]]) -> list[float | None]:

@@ -7,8 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from listwise.evaluation.findings import Operation
-from listwise.evaluation.running.outcome import Outcome
-from listwise.pipeline.run import Pipeline
+from listwise.evaluation.running.outcome import QueryOutcome
+from listwise.reranker import RerankerSettings
 
 # With two passages, half of all orders are an echo.
 _SMALLEST_TELLING_WINDOW = 3
@@ -19,13 +19,13 @@ def share(flags: Iterable[bool]) -> float | None:
     return fmean(counted) if counted else None
 
 
-def fallback_rate(outcomes: Sequence[Outcome]) -> float:
+def fallback_rate(outcomes: Sequence[QueryOutcome]) -> float:
     """Of the queries that had anything to rank; an empty one cannot fail."""
     return share(o.result.status != "reranked" for o in outcomes if o.result and o.offered) or 0.0
 
 
-def echo_rate(outcomes: Sequence[Outcome], pipeline: Pipeline) -> float | None:
-    if pipeline.scorer.max_window is None:  # it reads each passage alone
+def echo_rate(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> float | None:
+    if settings.scorer.pointwise:
         return None
     calls = (call for each in outcomes if each.result for call in each.result.calls)
     return share(
@@ -35,11 +35,11 @@ def echo_rate(outcomes: Sequence[Outcome], pipeline: Pipeline) -> float | None:
     )
 
 
-def operation(outcomes: Sequence[Outcome], pipeline: Pipeline) -> Operation:
+def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> Operation:
     asked = [each for each in outcomes if each.offered]
     results = [each.result for each in asked if each.result]
     usages = [result.usage for result in results]
-    if pipeline.shortlist and pipeline.shortlist.scorer.max_window:  # not a local model
+    if settings.shortlist and settings.shortlist.scorer.costs_money:
         usages += [result.shortlist.usage for result in results if result.shortlist]
     costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost]
     causes = Counter(result.reason for result in results if result.reason)
@@ -49,7 +49,7 @@ def operation(outcomes: Sequence[Outcome], pipeline: Pipeline) -> Operation:
         fallback_by_cause={cause: count / len(results) for cause, count in causes.most_common()},
         truncation_rate=sum(each.cut for each in asked) / max(1, sum(o.read for o in asked)),
         query_truncation_rate=share(result.query_truncated for result in results) or 0.0,
-        echo_rate=echo_rate(outcomes, pipeline),
+        echo_rate=echo_rate(outcomes, settings),
         calls=sum(usage.calls for usage in usages),
         input_tokens=sum(usage.input_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),

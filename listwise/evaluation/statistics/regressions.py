@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from listwise.evaluation.data.visibility import Visible
 from listwise.evaluation.findings import FIRST_STAGE, Placed, Regression, Side, Variant
-from listwise.evaluation.running.outcome import Outcome
+from listwise.evaluation.running.outcome import QueryOutcome
 from listwise.evaluation.running.transcript import exchanges
 from listwise.evaluation.statistics.verdicts import differences
 from listwise.reranker import Reranker
@@ -20,7 +20,7 @@ def worst_regressions(
     variants: Sequence[Variant],
     baseline: Variant,
     measure: str,
-    outcomes: Mapping[str, Sequence[Outcome]],
+    outcomes: Mapping[str, Sequence[QueryOutcome]],
     rerankers: Mapping[str, Reranker],
 ) -> list[Regression]:
     def side(variant: Variant, position: int) -> Side:
@@ -37,7 +37,7 @@ def worst_regressions(
             score=row.measures[measure],
             reason=row.reason,
             top=top,
-            exchanges=exchanges(rerankers[variant.name].pipeline.scorer, result.calls)
+            exchanges=exchanges(rerankers[variant.name].settings.scorer, result.calls)
             if result
             else (),
         )

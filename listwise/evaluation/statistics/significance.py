@@ -2,25 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean, stdev
 from typing import Any
 
 from listwise.errors import needs_extra
+from listwise.evaluation.findings import Paired
 
 _TIE = 1e-9
 _POWER = 0.8
-
-
-@dataclass(frozen=True)
-class Paired:
-    difference: float
-    interval: tuple[float, float] | None
-    p_value: float
-    wins: int
-    ties: int
-    losses: int
-    spread: float
 
 
 def scipy_stats() -> Any:
@@ -34,8 +23,9 @@ def paired_test(differences: Sequence[float], alpha: float) -> Paired:
     exact = [each if abs(each) > _TIE else 0.0 for each in differences]
     count, mean = len(exact), fmean(exact or [0.0])
     wins, losses = sum(each > 0 for each in exact), sum(each < 0 for each in exact)
+    counts = {"wins": wins, "ties": count - wins - losses, "losses": losses}
     if count < 2:
-        return Paired(mean, None, 1.0, wins, count - wins - losses, losses, 0.0)
+        return Paired(difference=mean, p_value=1.0, **counts)
     t, spread = scipy_stats().t, stdev(exact)
     error = spread / math.sqrt(count)
     reach = float(t.isf(alpha / 2, count - 1)) * error
@@ -43,7 +33,7 @@ def paired_test(differences: Sequence[float], alpha: float) -> Paired:
     # The t-test is too sure of a few equal wins among many ties. Coins fall all one way this often.
     p_value = min(1.0, max(p_value, 2.0 ** (1 - wins - losses)))
     interval = (mean - reach, mean + reach) if spread > _TIE else None
-    return Paired(mean, interval, p_value, wins, count - wins - losses, losses, spread)
+    return Paired(difference=mean, interval=interval, p_value=p_value, spread=spread, **counts)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

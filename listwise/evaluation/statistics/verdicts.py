@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from listwise.errors import OUTAGE_CAUSES
-from listwise.evaluation.findings import FIRST_STAGE, Comparison, Finding, Variant
+from listwise.evaluation.findings import FIRST_STAGE, Comparison, Finding, Paired, Variant
 from listwise.evaluation.options import Gate, Options
-from listwise.evaluation.statistics.significance import Paired, holm, paired_test, queries_needed
+from listwise.evaluation.statistics.significance import holm, paired_test, queries_needed
 
 # With fewer, a narrow interval shows only that the hard queries have not come up yet.
 _FEWEST_TO_CALL_EQUAL = 20
@@ -41,13 +41,8 @@ def compare_all(
         comparisons.append(
             Comparison(
                 variant=variant.name,
-                difference=test.difference,
-                interval=test.interval,
-                p_value=test.p_value,
+                **test.model_dump(),
                 corrected_p_value=p_value,
-                wins=test.wins,
-                ties=test.ties,
-                losses=test.losses,
                 left_out=left_out,
                 finding=finding,
                 verdict=verdict,

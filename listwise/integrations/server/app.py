@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from listwise.errors import ReplayMiss, UsageError
 from listwise.integrations.server.cohere import CohereRequest
-from listwise.integrations.server.gate import Gate, while_connected
+from listwise.integrations.server.guard import Guard, while_connected
 from listwise.integrations.server.metrics import Metrics
 from listwise.reranker import Reranker
 from listwise.storage import parse_json
@@ -31,15 +31,15 @@ def create_app(
     max_in_flight: int = 256,
 ) -> FastAPI:
     """An ASGI application. It warms the reranker up when it starts, and closes it at the end."""
-    if reranker.pipeline.on_failure == "raise":
+    if reranker.settings.on_failure == "raise":
         raise UsageError(
             "A server reports a failure as a 200 that says so, because clients retry a 5xx. "
             "Use on_failure 'empty' if no ranking is better than the first stage's."
         )
     if api_key is not None and not api_key.strip():
         raise UsageError("The server's API key is empty.")
-    gate, metrics = Gate(api_key, max_body_bytes, max_in_flight), Metrics(reranker)
-    metrics.in_flight.set_function(lambda: gate.in_flight)
+    guard, metrics = Guard(api_key, max_body_bytes, max_in_flight), Metrics(reranker)
+    metrics.in_flight.set_function(lambda: guard.in_flight)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -50,9 +50,9 @@ def create_app(
     app = FastAPI(title="listwise", lifespan=lifespan, openapi_url=None)
 
     async def serve(http: Request, translate: Callable[[Any], Translation]) -> Response:
-        with gate.admitted(http):
+        with guard.admitted(http):
             try:
-                body = (await gate.read_body(http)).decode("utf-8-sig")
+                body = (await guard.read_body(http)).decode("utf-8-sig")
                 request, answer = translate(parse_json(body, "body"))
                 result = await while_connected(http, reranker.arerank_request(request))
             except UnicodeDecodeError:
@@ -77,7 +77,7 @@ def create_app(
 
     @app.post("/listwise/v1/rerank")
     async def native(http: Request) -> Response:
-        return await serve(http, lambda body: _from_native(body, reranker.pipeline.deadline))
+        return await serve(http, lambda body: _from_native(body, reranker.settings.deadline))
 
     @app.get("/health")
     async def health() -> Response:
@@ -85,7 +85,7 @@ def create_app(
 
     @app.get("/metrics")
     async def scrape(http: Request) -> Response:
-        gate.authorise(http)
+        guard.authorise(http)
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)

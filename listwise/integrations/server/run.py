@@ -29,12 +29,12 @@ def run(
         )
     app = create_app(reranker, api_key=api_key, **limits)
     reranker.warm_up()  # here, a bad setting is a message and not a traceback in uvicorn's log
-    if not reranker.pipeline.scorer.replaying:  # a context too small would fail every request
+    if not reranker.settings.scorer.replaying:  # a context too small would fail every request
         reranker.plan({"query": "query", "candidates": ["passage " * 100] * 2})
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
     except (OSError, OverflowError) as error:
         raise UsageError(f"Cannot listen on {host!r}, port {port}: {error}.") from None
-    drain = math.ceil(min(reranker.pipeline.deadline, NO_LIMIT)) + 5
+    drain = math.ceil(min(reranker.settings.deadline, NO_LIMIT)) + 5
     uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=drain)

@@ -4,9 +4,13 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from pydantic import Field, field_serializer
+
 from listwise.scorers.llm.constraints import grammar, wire_schema
-from listwise.scorers.llm.profile import Facts
-from listwise.transport.attempts import CallFailed, ChatRequest
+from listwise.scorers.llm.profile import ModelProfile, Server
+from listwise.scorers.llm.prompts import ReplyFormat
+from listwise.transport.attempts import CallFailed
+from listwise.types.values import Value
 
 # Parameters of ours that a request can do without, at some cost in speed, price or repeatability.
 _OPTIONAL = ("temperature", "reasoning_effort", "chat_template_kwargs", "prompt_cache_options")
@@ -20,27 +24,46 @@ _NOT_SUPPORTED = re.compile(r"unsupported|not (supported|implemented)|does not s
 _NAMES_BOUNDS = re.compile(r"m(in|ax).?items|m(in|ax)imum|too many states|too complex", re.I)
 
 
+class ChatRequest(Value):
+    """All that decides a reply, in no server's dialect. Recordings are keyed by its JSON."""
+
+    model: str
+    server: Server
+    options: dict[str, Any]
+    reply: ReplyFormat
+    count: int
+    max_output_tokens: int
+    thinking: bool
+    system: str = Field(repr=False)
+    user: str = Field(repr=False)
+
+    @field_serializer("system", "user")
+    def _in_lines(self, text: str) -> list[str]:
+        """So that fixtures can be read and compared."""
+        return text.split("\n")
+
+
 def build_body(
-    request: ChatRequest, facts: Facts, provider: str | None, adaptations: Collection[str]
+    request: ChatRequest, profile: ModelProfile, provider: str | None, adaptations: Collection[str]
 ) -> dict[str, Any]:
     messages = [("system", request.system), ("user", request.user)]
     # OpenAI's reasoning models refuse the older name; Ollama and LM Studio know only that one.
-    newer_name = (facts.server == "openai") != ("other_output_limit" in adaptations)
+    newer_name = (profile.server == "openai") != ("other_output_limit" in adaptations)
     ours = {
         "messages": [{"role": role, "content": text} for role, text in messages if text],
         _OUTPUT_LIMITS[newer_name]: request.max_output_tokens,
-        **_constraint(request, facts, provider, adaptations),
-        **_tuning(request, facts),
+        **_constraint(request, profile, provider, adaptations),
+        **_tuning(request, profile),
     }
     body = {name: value for name, value in ours.items() if f"no_{name}" not in adaptations}
     return {name: value for name, value in (body | request.options).items() if value is not None}
 
 
 def _constraint(
-    request: ChatRequest, facts: Facts, provider: str | None, adaptations: Collection[str]
+    request: ChatRequest, profile: ModelProfile, provider: str | None, adaptations: Collection[str]
 ) -> dict[str, Any]:
     # A grammar binds from the first token, so it leaves no place for thinking.
-    takes_grammar = facts.server == "llama.cpp" and "no_grammar" not in adaptations
+    takes_grammar = profile.server == "llama.cpp" and "no_grammar" not in adaptations
     if takes_grammar and not request.thinking and (rules := grammar(request.reply, request.count)):
         return {"grammar": rules}
     if request.reply == "brackets":
@@ -51,22 +74,22 @@ def _constraint(
     return {"response_format": {"type": "json_schema", "json_schema": described}}
 
 
-def _tuning(request: ChatRequest, facts: Facts) -> dict[str, Any]:
-    tuning: dict[str, Any] = {"temperature": 0 if facts.takes_temperature else None}
-    if facts.bills_cache_writes:  # no two of our prompts share a long prefix
+def _tuning(request: ChatRequest, profile: ModelProfile) -> dict[str, Any]:
+    tuning: dict[str, Any] = {"temperature": 0 if profile.takes_temperature else None}
+    if profile.bills_cache_writes:  # no two of our prompts share a long prefix
         tuning["prompt_cache_options"] = {"mode": "explicit"}
-    if facts.reasoning_effort == "none" and request.thinking:
+    if profile.reasoning_effort == "none" and request.thinking:
         tuning["temperature"] = None  # OpenAI takes one only while thinking is off
-    elif facts.reasoning_effort:
-        tuning["reasoning_effort"] = facts.reasoning_effort
-    elif not request.thinking and facts.server == "ollama":
+    elif profile.reasoning_effort:
+        tuning["reasoning_effort"] = profile.reasoning_effort
+    elif not request.thinking and profile.server == "ollama":
         tuning["reasoning_effort"] = "none"
-    elif not request.thinking and facts.server in ("llama.cpp", "vllm"):
+    elif not request.thinking and profile.server in ("llama.cpp", "vllm"):
         tuning["chat_template_kwargs"] = {"enable_thinking": False}
     return tuning
 
 
-def lesson_from(
+def adaptation_for(
     failure: CallFailed,
     body: dict[str, Any],
     request: ChatRequest,
@@ -81,14 +104,14 @@ def lesson_from(
         return None
     ours = body.keys() - request.options.keys()
     named = {name for name in ours if name in said.lower()}
-    lessons = [f"no_{name}" for name in (*_OPTIONAL, "grammar") if name in named]
+    remedies = [f"no_{name}" for name in (*_OPTIONAL, "grammar") if name in named]
     if named.intersection(_OUTPUT_LIMITS):
-        lessons.append("other_output_limit")
+        remedies.append("other_output_limit")
     if "response_format" in ours:
         # Gemini may reject a schema as too complex without a word about it.
         unexplained = provider in ("gemini", "vertex_ai") and "INVALID_ARGUMENT" in said
         if unexplained or _NAMES_BOUNDS.search(said):
-            lessons.append("no_schema_bounds")
+            remedies.append("no_schema_bounds")
         if _NAMES_SCHEMA.search(said):
-            lessons.append("no_response_format")
-    return next((lesson for lesson in lessons if lesson not in adaptations), None)
+            remedies.append("no_response_format")
+    return next((each for each in remedies if each not in adaptations), None)

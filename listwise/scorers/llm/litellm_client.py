@@ -1,21 +1,25 @@
 """Every other provider, through litellm."""
 
-import os
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx
 
 from listwise.errors import UsageError
-from listwise.runtime.loops import Background, LoopThread, run_on
-from listwise.scorers.llm.bodies import UNCOMPRESSED, BodyTooLarge, LimitedBody
+from listwise.runtime.loops import LoopThread
 from listwise.scorers.llm.litellm_import import import_litellm, in_our_call
-from listwise.scorers.llm.responses import call_failure, read_completion, transient
+from listwise.scorers.llm.openai_client import account_headers
+from listwise.scorers.llm.profile import from_table
+from listwise.scorers.llm.responses import read_completion
 from listwise.transport.attempts import CallFailed, Reply
-from listwise.transport.target import NO_KEY, Target, missing_key
+from listwise.transport.connection import Client
+from listwise.transport.http import UNCOMPRESSED, limited
+from listwise.transport.rejections import call_failure
+from listwise.transport.target import NO_KEY, Target, is_loopback, missing_key
 
-_OPENAI_ACCOUNT_VARIABLES = ("OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID")
 _OWN_PROTOCOLS = ("anthropic", "gemini", "vertex_ai", "bedrock")
 
 # litellm imports modules and fetches credentials in the middle of a call, and blocks its loop
@@ -23,19 +27,20 @@ _OWN_PROTOCOLS = ("anthropic", "gemini", "vertex_ai", "bedrock")
 _LOOP = LoopThread("listwise-litellm")
 
 
-class LiteLLMClient:
+class LiteLLMClient(Client):
     def __init__(self, target: Target) -> None:
         self._litellm = litellm = import_litellm()
-        if target.provider not in litellm.provider_list:
+        if target.service not in litellm.provider_list:
             raise UsageError(
-                f"litellm knows no provider {target.provider!r}. For a server of your own, "
+                f"litellm knows no provider {target.service!r}. For a server of your own, "
                 "give its base_url."
             )
-        model = f"{target.provider}/{target.model}"
-        self.key = target.key() or self._ambient_key(model, target.provider)
+        model = f"{target.service}/{target.served_name}"
+        self._target, self.profile = target, from_table(target.service, target.served_name)
+        self.key = target.key() or self._ambient_key(model, target.service)
         self._fixed: dict[str, Any] = {
             "model": model,
-            "api_base": target.base_url,
+            "api_base": target.url or None,
             "api_key": self.key,
             "max_retries": 0,
             "num_retries": 0,
@@ -43,12 +48,9 @@ class LiteLLMClient:
             "caching": False,
             "no-log": True,  # keeps our prompts from the application's litellm callbacks
         }
-        if target.provider not in _OWN_PROTOCOLS and (masks := self._masks_for_openai_headers()):
+        if target.service not in _OWN_PROTOCOLS and (masks := self._masks_for_openai_headers()):
             self._fixed["extra_headers"] = masks
-        self._http = _http_handler(target)
-        if target.provider in _OWN_PROTOCOLS:  # the others take another kind of client
-            self._fixed["client"] = self._http
-        Background(self._rehearse(), _LOOP).result()
+        _LOOP.run_blocking(self._rehearse())
 
     def _ambient_key(self, model: str, provider: str | None) -> str | None:
         """Make sure that a provider's own key is there, as litellm may fall back on OpenAI's."""
@@ -65,10 +67,7 @@ class LiteLLMClient:
 
     def _masks_for_openai_headers(self) -> dict[str, str]:
         """Many providers are reached with OpenAI's SDK, which adds headers from the environment."""
-        custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
-        names = [line.partition(":")[0].strip() for line in custom if ":" in line]
-        if any(map(os.environ.get, _OPENAI_ACCOUNT_VARIABLES)):
-            names += ["OpenAI-Organization", "OpenAI-Project"]
+        names = [name for name, value in account_headers().items() if value]
         own = {"authorization": f"Bearer {self.key or NO_KEY}"}
         return {name: own.get(name.lower(), "") for name in names}
 
@@ -79,13 +78,16 @@ class LiteLLMClient:
                 {"messages": [{"role": "user", "content": "-"}], "mock_response": "-"}
             )
 
-    async def complete(self, body: dict[str, Any]) -> Reply:
-        return await run_on(_LOOP, self._complete(body))
+    async def send(self, body: dict[str, Any]) -> Reply:
+        return await _LOOP.run(self._complete(body))
 
     async def _complete(self, body: dict[str, Any]) -> Reply:
         in_our_call.set(True)
+        # The others take another kind of client.
+        if self._target.service in _OWN_PROTOCOLS and "client" not in self._fixed:
+            self._fixed["client"] = _http_handler(self._target)
         try:
-            response = await self._litellm.acompletion(**self._fixed, **body)
+            response = await self._litellm.acompletion(**body | self._fixed)
         except Exception as error:  # each provider's code raises its own kinds
             raise self._failure(error) from None
         return read_completion(response.model_dump(warnings=False))
@@ -93,11 +95,11 @@ class LiteLLMClient:
     def _failure(self, error: Exception) -> Exception:
         origin: BaseException | None = error
         while origin is not None:
-            if isinstance(origin, BodyTooLarge):
-                return origin.failure()
+            if isinstance(origin, CallFailed):  # the body was too large
+                return origin
             # litellm reports a broken connection as a 500.
             if isinstance(origin, OSError | httpx.TransportError | aiohttp.ClientError):
-                return transient("connection", type(origin).__name__)
+                return CallFailed("connection", type(origin).__name__, retryable=True)
             origin = origin.__cause__ or origin.__context__
         status = getattr(error, "status_code", None)
         headers = getattr(error, "litellm_response_headers", None) or {}
@@ -109,26 +111,36 @@ class LiteLLMClient:
         return failure
 
     async def close(self) -> None:
-        await run_on(_LOOP, self._http.client.aclose())
+        if handler := self._fixed.pop("client", None):
+            await _LOOP.run(handler.client.aclose())
+
+
+class _LimitedStream(httpx.AsyncByteStream):
+    def __init__(self, response: Any) -> None:
+        self._stream = response.stream
+        self._chunks = limited(response.stream, response.status_code, response.headers)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._chunks
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 def _http_handler(target: Target) -> Any:
     from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
-    class Stream(LimitedBody, httpx.AsyncByteStream):
-        pass
-
     async def before_request(request: httpx.Request) -> None:
         request.headers.update(UNCOMPRESSED)
 
     async def before_reading(response: httpx.Response) -> None:
-        response.stream = Stream(response)
+        response.stream = _LimitedStream(response)
 
     hooks: Any = {"request": [before_request], "response": [before_reading]}
     # A proxy variable would capture loopback too.
     client = httpx.AsyncClient(
         event_hooks=hooks,
-        trust_env=not target.is_loopback,
+        trust_env=not is_loopback(urlsplit(target.url).hostname),
         limits=httpx.Limits(max_connections=None),
     )
     return AsyncHTTPHandler(client=client)

@@ -4,49 +4,37 @@ import importlib
 import logging
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from listwise.runtime.threads import environment_with
+
 in_our_call: ContextVar[bool] = ContextVar("in_our_call", default=False)
 
-_FOR_THE_IMPORT = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
-_lock = threading.Lock()
+_FOR_THE_IMPORT = {
+    "LITELLM_MODE": "PRODUCTION",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "TIKTOKEN_CACHE_DIR": "",  # it sets this one itself
+}
 
 
 def import_litellm() -> Any:
-    with _lock:
-        if "litellm" not in sys.modules:  # otherwise the application has made its own choices
-            os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # stays: it is read at each use
-        with _environment_kept(), _other_loggers_kept():
-            litellm: Any = importlib.import_module("litellm")
-            # Otherwise imported during a call, and it sets TIKTOKEN_CACHE_DIR.
-            importlib.import_module("litellm.litellm_core_utils.default_encoding")
-        litellm.suppress_debug_info = True  # a banner on standard output, at every error
-        logging.getLogger("LiteLLM").addFilter(_is_not_ours)
+    if "litellm" not in sys.modules:  # otherwise the application has made its own choices
+        os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")  # stays: it is read at each use
+    with environment_with(_FOR_THE_IMPORT), _other_loggers_kept():
+        litellm: Any = importlib.import_module("litellm")
+        # Otherwise imported during a call.
+        importlib.import_module("litellm.litellm_core_utils.default_encoding")
+    litellm.suppress_debug_info = True  # a banner on standard output, at every error
+    logging.getLogger("LiteLLM").addFilter(_is_not_ours)
     return litellm
 
 
 def _is_not_ours(record: logging.LogRecord) -> bool:
     """litellm logs whole prompts at debug level, and whole error bodies above it."""
     return not in_our_call.get()
-
-
-@contextmanager
-def _environment_kept() -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in (*_FOR_THE_IMPORT, "TIKTOKEN_CACHE_DIR")}
-    for name, value in _FOR_THE_IMPORT.items():
-        os.environ.setdefault(name, value)
-    try:
-        yield
-    finally:
-        for name, original in before.items():
-            if original is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = original
 
 
 @contextmanager

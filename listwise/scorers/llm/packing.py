@@ -2,19 +2,20 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from listwise.errors import UsageError
-from listwise.runtime.loops import cooperatively
+from listwise.runtime.threads import Stop
 from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.prompts import Prompt
 from listwise.text.cutting import Cutter
 from listwise.text.narrowing import Keep
 from listwise.text.safety import for_prompt, join_fields
-from listwise.text.tokens import Tokenizer
-from listwise.transport.attempts import Fault
-from listwise.transport.ledger import Job
+from listwise.text.tokens import TokenCounter
 from listwise.types.result import Cut
+from listwise.types.verdict import Passage
 
 # Below this a passage says too little, and a smaller window is the better trade.
 USEFUL_TOKENS = 100
@@ -28,7 +29,7 @@ _JOIN_TOKENS = 2  # a text can count differently beside its label than alone
 
 
 @dataclass(frozen=True)
-class Room:
+class TokenBudget:
     """The space that one call has."""
 
     context: int
@@ -38,54 +39,56 @@ class Room:
     max_passage: int
     max_prompt: float = math.inf
 
-    def after_overflow(self, fault: Fault, our_count: int) -> "Room":
+    def after_overflow(
+        self, our_count: int, their_count: int | None = None, context: int | None = None
+    ) -> Self:
         """Less room, by the server's own figures where it gave them."""
-        their_count = fault.prompt_tokens or 0
         return replace(
             self,
-            context=min(self.context, fault.context_tokens or self.context),
-            margin=max(self.margin, 1.15 * their_count / our_count),
-            max_prompt=our_count * (0.9 if fault.context_tokens and their_count else 0.5),
+            context=min(self.context, context or self.context),
+            margin=max(self.margin, 1.15 * (their_count or 0) / our_count),
+            max_prompt=our_count * (0.9 if context and their_count else 0.5),
         )
 
 
 class Packing:
     """One request's query and passages, as the model will be shown them."""
 
-    def __init__(self, job: Job, prompt: Prompt, tokenizer: Tokenizer, room: Room, keep: Keep):
-        self.room = room
-        self._job, self._prompt, self._count = job, prompt, tokenizer.count
-        self._cutter = Cutter(tokenizer.count, join_fields, job.query[:10_000], keep)
-        limit = min(_MAX_QUERY_TOKENS, room.context // 6)
-        whole_query = for_prompt(self._cutter.narrow(job.query, limit, "head_tail")[0])
+    def __init__(
+        self, query: str, prompt: Prompt, count: TokenCounter, budget: TokenBudget, keep: Keep
+    ) -> None:
+        self.budget, self._prompt, self._count = budget, prompt, count
+        self._cutter = Cutter(count, join_fields, query[:10_000], keep)
+        limit = min(_MAX_QUERY_TOKENS, budget.context // 6)
+        whole_query = for_prompt(self._cutter.narrow(query, limit, "head_tail")[0])
         self._query = self._cutter.shorten(whole_query, limit, "head_tail")
+        self.query_truncated = self._query != whole_query
         self._reask_tokens = self._count(prompt.render_reask("")) + _FAULT_TOKENS
         self._frames: dict[int, tuple[int, int]] = {}
-
-        self.query_truncated = self._query != whole_query
-        self.cuts: dict[str, Cut] = {}
-        self.window = 0
         self._texts: dict[str, str] = {}
         self._tokens: dict[str, int] = {}
-        self._longest_first: list[int] = []
-        self._inflation = 1.0
+        self.cuts: dict[str, Cut] = {}
 
-    async def pack(self) -> None:
+    def add(self, passages: Sequence[Passage], wanted_window: int, stop: Stop) -> Self:
+        """Count and cut the passages, and settle `window`: the most that fit in one call."""
         fields = {}
-        async for passage in cooperatively(self._job.passages):
-            safe, tokens = self._cutter.for_prompt(passage.fields, self.room.max_passage)
+        for passage in passages:
+            stop.check()
+            safe, tokens = self._cutter.for_prompt(passage.fields, self.budget.max_passage)
             fields[passage.id], self._tokens[passage.id] = safe, tokens
             self._texts[passage.id] = join_fields(safe)
         self._longest_first = sorted(self._tokens.values(), reverse=True)
 
         self._inflation = self._measure_inflation()
-        self.window = self._largest_window()
+        self.window = self._largest_window(min(wanted_window, len(passages)))
         limit = self._passage_limit(self.window)
-        async for each, tokens in cooperatively(list(self._tokens.items())):
+        for each, tokens in self._tokens.items():
+            stop.check()
             if tokens > limit:
                 self._texts[each], self.cuts[each] = self._cutter.cut(fields[each], tokens, limit)
                 self._tokens[each] = self.cuts[each].tokens_after
         self._longest_first = sorted(self._tokens.values(), reverse=True)
+        return self
 
     def render(self, ids: list[str]) -> tuple[str, str, int]:
         """The system and user messages for a window, and our count of their tokens."""
@@ -101,11 +104,11 @@ class Packing:
 
     def prompt_limit(self, size: int) -> int:
         """The most tokens, by our count, that leave room for the reply and a re-ask."""
-        theirs = self.room.context - self.output_tokens(size) - _CHAT_TEMPLATE_TOKENS
-        return int(min(self.room.max_prompt, theirs / self.room.margin - self._reask_tokens))
+        theirs = self.budget.context - self.output_tokens(size) - _CHAT_TEMPLATE_TOKENS
+        return int(min(self.budget.max_prompt, theirs / self.budget.margin - self._reask_tokens))
 
     def output_tokens(self, size: int) -> int:
-        return reply_tokens(self._prompt.reply, size) + self.room.thinking
+        return reply_tokens(self._prompt.reply, size) + self.budget.thinking
 
     def most_prompt_tokens(self, size: int) -> int:
         """Our count for the longest window of this size."""
@@ -114,7 +117,7 @@ class Packing:
     def in_models_tokens(self, our_count: int) -> int:
         """The most that the model can make of a prompt, with a re-ask."""
         return (
-            math.ceil((our_count + self._reask_tokens) * self.room.margin) + _CHAT_TEMPLATE_TOKENS
+            math.ceil((our_count + self._reask_tokens) * self.budget.margin) + _CHAT_TEMPLATE_TOKENS
         )
 
     def _frame(self, size: int) -> tuple[int, int]:
@@ -143,20 +146,19 @@ class Packing:
         def overflows(limit: int) -> bool:
             return sum(min(tokens, limit) for tokens in longest) > space
 
-        return bisect_left(range(self.room.max_passage + 1), True, key=overflows) - 1
+        return bisect_left(range(self.budget.max_passage + 1), True, key=overflows) - 1
 
-    def _largest_window(self) -> int:
+    def _largest_window(self, wanted: int) -> int:
         def too_tight(size: int) -> bool:
-            floor = min(self.room.max_passage, USEFUL_TOKENS if size > 2 else LEAST_TOKENS)
+            floor = min(self.budget.max_passage, USEFUL_TOKENS if size > 2 else LEAST_TOKENS)
             return self._passage_limit(size) < floor
 
-        wanted = min(self._job.window, len(self._texts))
         if not too_tight(wanted):
             return wanted
         sizes = range(2, wanted)
         if fitting := bisect_left(sizes, True, key=too_tight):
             return sizes[fitting - 1]
         raise UsageError(
-            f"A context of {self.room.context} tokens cannot hold the prompt, two passages and "
+            f"A context of {self.budget.context} tokens cannot hold the prompt, two passages and "
             "the reply. Raise context_tokens, or the server's own context."
         )

@@ -1,4 +1,4 @@
-"""What we know about a model and its server. Requests depend on it, so recordings keep it."""
+"""What we know about a model and its server."""
 
 import json
 import re
@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from listwise.scorers.defaults import Defaults
 from listwise.text.tokens import ENCODINGS, litellm_folder
+from listwise.transport.connection import Profile
 from listwise.types.values import Value
 
 Server = Literal["openai", "litellm", "llama.cpp", "vllm", "ollama", "lm_studio", "unknown"]
@@ -38,20 +38,17 @@ class Price(Value):
         ) / 1e6
 
 
-class Facts(Value):
+class ModelProfile(Profile):
     server: Server = "unknown"
-    confirmed: bool = Field(True, description="False when the server could not be asked.")
     context_tokens: int = ASSUMED_CONTEXT_TOKENS
     context_source: Literal["server", "table", "assumed"] = "assumed"
     max_output_tokens: int | None = None
-    concurrency: int = 8
     encoding: str | None = Field(None, description="The model's own tiktoken encoding.")
     price: Price | None = None
     thinks: bool = Field(False, description="It may think inside its output limit.")
     reasoning_effort: str | None = Field(None, description="The least that it accepts.")
     takes_temperature: bool = True
     bills_cache_writes: bool = False
-    defaults: Defaults = Defaults()
 
 
 # Run on the user's own machine, with a context that no table can know and one call at a time.
@@ -59,10 +56,10 @@ _LOCAL_PROVIDERS = ("ollama", "ollama_chat", "lm_studio", "llamafile")
 
 
 @lru_cache(maxsize=64)
-def from_table(provider: str | None, model: str) -> Facts:
+def from_table(provider: str | None, model: str) -> ModelProfile:
     """What litellm's table says. With no provider, only a name of OpenAI's is recognised."""
     if provider in _LOCAL_PROVIDERS:
-        return Facts(server="litellm", concurrency=1)
+        return ModelProfile(server="litellm", concurrency=1)
     table = json.loads(
         (litellm_folder() / "model_prices_and_context_window_backup.json").read_bytes()
     )
@@ -76,7 +73,7 @@ def from_table(provider: str | None, model: str) -> Facts:
     if of_openai and reasons:
         effort = "none" if entry.get("supports_none_reasoning_effort") else "low"
     context = entry.get("max_input_tokens")
-    return Facts(
+    return ModelProfile(
         server={None: "unknown", "openai": "openai"}.get(provider, "litellm"),
         context_tokens=context or ASSUMED_CONTEXT_TOKENS,
         context_source="table" if context else "assumed",

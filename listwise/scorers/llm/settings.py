@@ -1,12 +1,15 @@
-"""The checked settings of an `LLM`."""
+"""What a user may choose about an `LLM`."""
 
-from pydantic import JsonValue, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from typing import Annotated, Literal
 
-from listwise.scorers.defaults import Defaults
-from listwise.scorers.llm.profile import Price
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, ValidationInfo
+
+from listwise.scorers.base import Defaults
+from listwise.scorers.llm.prompts import built_in_prompts
+from listwise.scorers.remote import RemoteSettings
 from listwise.text.narrowing import Keep
-from listwise.types.request import Name
-from listwise.types.values import Count, Value, digest
+from listwise.types.declaring import HubNameOrPath, PathText, beside_file, flag
+from listwise.types.values import Count, digest
 
 # Changing these would break the validation of replies, or put a secret in a fixture.
 _RESERVED = {
@@ -16,38 +19,40 @@ _RESERVED = {
 }  # fmt: skip
 
 
-class Retries(Value):
-    """How hard to try when a call fails in a way that can pass."""
-
-    attempts: Count = 3
-    """For each window, the first included. A re-ask comes on top."""
-    backoff: NonNegativeFloat = 0.25
-    """The longest first wait, in seconds. Waits are random, and their ceiling doubles."""
-    breaker_failures: Count = 5
-    """When this many requests in a row meet an outage, calls to the endpoint stop."""
-    breaker_cooldown: PositiveFloat = 5.0
-    """For this many seconds."""
+def _leaving_ours_alone(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if reserved := options.keys() & _RESERVED:
+        raise ValueError(f"{min(reserved)} cannot be set here")
+    return options
 
 
-class LLMSettings(Value):
-    model: Name
-    context_tokens: Count | None
-    tokenizer: str | None
-    max_passage_tokens: Count
-    keep: Keep | None
-    thinking_tokens: NonNegativeInt | None
-    max_concurrency: Count | None
-    attempt_timeout: PositiveFloat | None
-    retries: Retries
-    price: Price | None
-    options: dict[str, JsonValue]
+def _above_zero(price: tuple[float, float]) -> tuple[float, float]:
+    if min(price) <= 0:
+        raise ValueError("it is (input, output), both above 0. Leave it out if it is free")
+    return price
 
-    @field_validator("options")
-    @classmethod
-    def _leave_ours_alone(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        if reserved := options.keys() & _RESERVED:
-            raise ValueError(f"{min(reserved)} cannot be set here")
-        return options
+
+def _built_in_or_path(prompt: str, info: ValidationInfo) -> str:
+    return prompt if prompt in built_in_prompts() else beside_file(prompt, info)
+
+
+class LLMSettings(RemoteSettings):
+    kind: Literal["llm"] = "llm"
+    prompt: Annotated[PathText, AfterValidator(_built_in_or_path)] = flag(
+        "rank@1", "NAME@VERSION, or a file. By default rank@1."
+    )
+    context_tokens: Count | None = flag(None, "By default from the server or litellm's table.")
+    tokenizer: HubNameOrPath | None = flag(None, "The model's own, for exact counts.")
+    max_passage_tokens: Count = Field(1024, description="Longer passages are always cut.")
+    keep: Keep | None = Field(None, description="Which part of a long passage stays.")
+    thinking_tokens: NonNegativeInt | None = Field(
+        None, description="Output room for reasoning. By default thinking is off where it can be."
+    )
+    price: Annotated[tuple[float, float], AfterValidator(_above_zero)] | None = Field(
+        None, description="US dollars for a million input and output tokens."
+    )
+    options: Annotated[dict[str, JsonValue], AfterValidator(_leaving_ours_alone)] = Field(
+        {}, description="Further parameters, sent as they are. None removes one of ours."
+    )
 
     def that_shape_scores(self, defaults: Defaults) -> dict[str, JsonValue]:
         names = {"context_tokens", "tokenizer", "max_passage_tokens", "thinking_tokens"}

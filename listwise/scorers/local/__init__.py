@@ -1,4 +1,4 @@
-"""A local cross-encoder. Only `scorer` is imported here: the rest needs numpy, and waits."""
+"""A local cross-encoder. Only the scorer is imported here: the rest needs numpy, and waits."""
 
 from listwise.scorers.local.cross_encoder import CrossEncoder
 

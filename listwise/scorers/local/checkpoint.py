@@ -1,18 +1,17 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
 import json
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from listwise.errors import UsageError
-from listwise.runtime.loops import PerProcess
+from listwise.runtime.threads import PerProcess
 
 _CONFIG = "config.json"
 
-_download_lock: "PerProcess[threading.Lock]" = PerProcess()
+_downloading: PerProcess[None] = PerProcess()
 
 
 class Checkpoint:
@@ -107,7 +106,7 @@ def _without_telemetry() -> Iterator[None]:
     """Left on, the hub's client makes a call of its own and describes the environment it is in."""
     from huggingface_hub import constants
 
-    with _download_lock.get(threading.Lock):
+    with _downloading.lock():
         before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
         try:
             yield

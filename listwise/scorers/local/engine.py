@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from listwise.errors import UsageError
+from listwise.runtime.threads import Stop
 from listwise.scorers.local.checkpoint import Checkpoint
 from listwise.scorers.local.cores import usable_cores
 from listwise.scorers.local.input_format import needs_template, saved_prompt
@@ -12,17 +13,17 @@ from listwise.scorers.local.model import Model
 from listwise.scorers.local.onnx_model import OnnxModel, obstacle_to_onnx
 from listwise.scorers.local.pairs import PairTokenizer
 from listwise.scorers.local.reading import Reader
-from listwise.scorers.local.settings import KeepPart, Settings
+from listwise.scorers.local.settings import CrossEncoderSettings, KeepPart
 from listwise.scorers.local.torch_model import TorchModel
-from listwise.scorers.local.workers import Stop, Workers
+from listwise.scorers.local.workers import Workers
 from listwise.types.result import Cut, Revisions
 from listwise.types.verdict import Passage, Verdict
 
 
 class Engine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, name: str, settings: CrossEncoderSettings) -> None:
         try:
-            checkpoint = Checkpoint(settings.model, settings.revision)
+            checkpoint = Checkpoint(name, settings.revision)
             checkpoint.check_is_cross_encoder()
             self._prompt = saved_prompt(checkpoint)
             self._model = _open_model(checkpoint, settings)
@@ -31,7 +32,7 @@ class Engine:
             raise
         except Exception as error:  # tokenizers and onnxruntime raise no narrower type
             raise UsageError(
-                f"Cannot load {settings.model!r} ({type(error).__name__}: {error}). "
+                f"Cannot load {name!r} ({type(error).__name__}: {error}). "
                 "Check that its files are whole and belong together, or download them again."
             ) from error
         if not self._tokenizer.separates_texts:
@@ -39,15 +40,15 @@ class Engine:
         self._max_tokens = settings.max_tokens or self._model.max_tokens
         if self._max_tokens > self._model.max_tokens:
             raise UsageError(
-                f"{settings.model!r} reads at most {self._model.max_tokens} tokens; "
+                f"{name!r} reads at most {self._model.max_tokens} tokens; "
                 "lower max_tokens or leave it out."
             )
         self._workers = Workers(self._model.threads)
         self.revisions = Revisions(
-            model=settings.model,
+            model=name,
             weights_digest=self._model.weights_digest[:32],
             precision=settings.precision,
-            tokenizer=settings.model,
+            tokenizer=name,
             context_tokens=self._max_tokens,
             context_source="user" if settings.max_tokens else "model",
             settings={"max_tokens": self._max_tokens}
@@ -102,13 +103,13 @@ class Engine:
         return batches
 
 
-def _open_model(checkpoint: Checkpoint, settings: Settings) -> Model:
+def _open_model(checkpoint: Checkpoint, settings: CrossEncoderSettings) -> Model:
     if settings.on_cpu:
         obstacle = obstacle_to_onnx(checkpoint)
         if obstacle is None:
             return OnnxModel(checkpoint, settings.precision, settings.threads or usable_cores())
         if settings.precision == "int8":
-            raise UsageError(f"{settings.model!r} cannot run in int8, as {obstacle}; use fp32.")
+            raise UsageError(f"{checkpoint.name!r} cannot run in int8, as {obstacle}; use fp32.")
     return TorchModel(checkpoint, settings.device or "cpu")
 
 

@@ -13,7 +13,6 @@ import regex
 
 from listwise.text.excerpts import fold
 from listwise.text.safety import without_controls
-from listwise.types.request import Query
 from listwise.types.verdict import Passage
 
 _SAMPLE_PASSAGES = 20
@@ -41,12 +40,12 @@ def load_detector() -> Any:
     return detector
 
 
-def is_english(query: Query, passages: Sequence[Passage]) -> bool:
-    asked = _middle(query.rewritten or query.text)
+def is_english(query: str, passages: Sequence[Passage], language: str | None = None) -> bool:
+    asked = _middle(query)
     # Not every nth, which could miss one of two lists that were interleaved.
     drawn = random.Random(0).sample(passages, min(len(passages), _SAMPLE_PASSAGES))
     sample = [_middle(each.text or " ".join(each.fields.values())) for each in drawn]
-    if tag := _LANGUAGE_TAG.fullmatch((query.language or "").lower()):
+    if tag := _LANGUAGE_TAG.fullmatch((language or "").lower()):
         if tag[1] != "en":
             return False
     elif _is_foreign(asked, confidence=0.8) and not _is_quoted(asked, sample):

@@ -1,15 +1,13 @@
 """Loads a model once in each process: at warm-up, or beside the requests that wait for it."""
 
 import asyncio
-import threading
 import time
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from listwise.errors import ScorerFailure
-from listwise.runtime.loops import PerProcess
-from listwise.scorers.local.settings import Settings
-from listwise.transport.ledger import NO_LIMIT
+from listwise.runtime.threads import PerProcess, in_background
+from listwise.scorers.local.settings import CrossEncoderSettings
 
 if TYPE_CHECKING:
     from listwise.scorers.local.engine import Engine
@@ -22,37 +20,32 @@ _STALL_SECONDS = 2.0
 
 
 class EngineLoader:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, name: str, settings: CrossEncoderSettings) -> None:
+        self.name, self._settings = name, settings
         self._engine: PerProcess[Engine] = PerProcess()
-        self._background: PerProcess[Future[Exception | None]] = PerProcess()
+        self._background: PerProcess[Future[Engine | Exception]] = PerProcess()
         self._retry_at = 0.0
-
-    @property
-    def engine(self) -> "Engine | None":
-        return self._engine.value
 
     def load(self) -> "Engine":
         from listwise.scorers.local.engine import Engine
 
-        return self._engine.get(lambda: Engine(self.settings))
+        return self._engine.get(lambda: Engine(self.name, self._settings))
 
-    async def wait(self, seconds: float = NO_LIMIT) -> None:
+    async def wait(self, seconds: float) -> "Engine":
         """Load in the background. If time runs out, the work goes on for later requests."""
-        if self.engine:
-            return
-        last = self._background.value
-        if last and last.done() and (not last.result() or time.monotonic() > self._retry_at):
+        if self._retry_at and time.monotonic() > self._retry_at:
+            self._retry_at = 0.0
             self._background.take()
-        loading = self._background.get(self._start)
+        loading = self._background.get(lambda: in_background(self._try_to_load))
         if not loading.done():
             await asyncio.wait([asyncio.wrap_future(loading)], timeout=seconds - _STALL_SECONDS)
-        need = f"the text is not English, and needs {self.settings.model}"
+        need = f"the text is not English, and needs {self.name}"
         if not loading.done():
             detail = f"{need}, which is still loading. Name it as the model to load it at warm-up"
             raise ScorerFailure("model_unavailable", detail)
-        if error := loading.result():
-            raise ScorerFailure("model_unavailable", f"{need}. {error}".rstrip(".")) from error
+        if isinstance(loaded := loading.result(), Exception):
+            raise ScorerFailure("model_unavailable", f"{need}. {loaded}".rstrip(".")) from loaded
+        return loaded
 
     def close(self) -> None:
         """It does not wait for a download, whose model is let go when it arrives."""
@@ -65,18 +58,9 @@ class EngineLoader:
         if engine := self._engine.take():
             engine.close()
 
-    def _start(self) -> Future[Exception | None]:
-        ended: Future[Exception | None] = Future()
-        ended.set_running_or_notify_cancel()
-
-        def load() -> None:
-            try:
-                self.load()
-            except Exception as error:
-                self._retry_at = time.monotonic() + _RETRY_SECONDS
-                ended.set_result(error)
-            else:
-                ended.set_result(None)
-
-        threading.Thread(target=load, name="listwise-loader", daemon=True).start()
-        return ended
+    def _try_to_load(self) -> "Engine | Exception":
+        try:
+            return self.load()
+        except Exception as error:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return error

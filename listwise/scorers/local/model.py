@@ -5,8 +5,8 @@ from typing import Protocol
 
 from tokenizers import Tokenizer
 
+from listwise.runtime.threads import Stop
 from listwise.scorers.local.pairs import Pair
-from listwise.scorers.local.workers import Stop
 
 
 class Model(Protocol):

@@ -1,8 +1,6 @@
 """Runs BERT, RoBERTa and XLM-R classifiers on onnxruntime, straight from their safetensors."""
 
 import hashlib
-import os
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,23 +8,19 @@ import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.normalizers import BertNormalizer
 
-from listwise.runtime.loops import PerProcess
+from listwise.runtime.threads import Stop, environment_with, in_background
 from listwise.scorers.local.checkpoint import Checkpoint
 from listwise.scorers.local.graph import SLOTS, Graph
 from listwise.scorers.local.pairs import Pair
 from listwise.scorers.local.settings import Precision
 from listwise.scorers.local.weights import Array, read_weights
-from listwise.scorers.local.workers import Stop
 
 _WEIGHTS = "model.safetensors"
 _TOKENIZER = "tokenizer.json"
-_NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 _FATAL_ONLY = 4
 # Beyond this, sharing a run saves nothing, and keeps other requests waiting.
 _RUN_TOKENS = 512
 _FILLER = Pair(ids=[0], type_ids=[0])
-
-_import_lock: "PerProcess[threading.Lock]" = PerProcess()
 
 
 def obstacle_to_onnx(checkpoint: Checkpoint) -> str | None:
@@ -51,16 +45,14 @@ class OnnxModel:
     batch_chars = 4 * _RUN_TOKENS
 
     def __init__(self, checkpoint: Checkpoint, precision: Precision, threads: int) -> None:
-        content, digest = (checkpoint.folder / _WEIGHTS).read_bytes(), hashlib.sha256()
-        hashing = threading.Thread(target=digest.update, args=(content,))
-        hashing.start()
+        content = (checkpoint.folder / _WEIGHTS).read_bytes()
+        hashing = in_background(hashlib.sha256, content)
         self._runtime = _import_onnxruntime()
         self.tokenizer = _read_tokenizer(checkpoint)
         weights = read_weights(checkpoint, content)
-        hashing.join()
+        self.weights_digest = hashing.result().hexdigest()
         del content  # before the session takes a copy of its own
         self._session = self._open_session(Graph(weights, precision))
-        self.weights_digest = digest.hexdigest()
         self.threads = threads
         self.max_tokens = checkpoint.token_limit(len(weights.positions))
         self._words = weights.words
@@ -135,12 +127,6 @@ def _packs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
 
 def _import_onnxruntime() -> Any:
     """Its official builds report to Microsoft, unless this variable is set as they start."""
-    with _import_lock.get(threading.Lock):
-        is_users_choice = _NO_TELEMETRY in os.environ
-        os.environ.setdefault(_NO_TELEMETRY, "1")
-        try:
-            import onnxruntime
-        finally:
-            if not is_users_choice:
-                del os.environ[_NO_TELEMETRY]
+    with environment_with({"ORT_DISABLE_TELEMETRY": "1"}):
+        import onnxruntime
     return onnxruntime

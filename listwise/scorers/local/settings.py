@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from listwise.text.narrowing import Keep
+from listwise.types.declaring import HubNameOrPath
 from listwise.types.values import Count, Value
 
 Precision = Literal["fp32", "int8"]
@@ -15,14 +16,17 @@ MULTILINGUAL_MODEL = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 MIN_TOKENS = 16
 
 
-class Settings(Value):
-    model: str = Field(pattern=r"\S")
-    revision: str | None = Field(min_length=1)
-    precision: Precision
-    device: str | None = Field(pattern=r"^[a-z]+(:\d+)?$")
-    max_tokens: Count | None = Field(ge=MIN_TOKENS)
-    keep: KeepPart | None
-    threads: Count | None
+class CrossEncoderSettings(Value):
+    kind: Literal["cross_encoder"] = Field("cross_encoder", exclude=True)
+    model: HubNameOrPath | None = Field(
+        None, description="On the hub, or a folder. By default chosen by language.", pattern=r"\S"
+    )
+    revision: str | None = Field(None, description="A branch, tag or commit.", min_length=1)
+    precision: Precision = "fp32"
+    device: str | None = Field(None, description="A torch device.", pattern=r"^[a-z]+(:\d+)?$")
+    max_tokens: Count | None = Field(None, description="For query and passage.", ge=MIN_TOKENS)
+    keep: KeepPart | None = Field(None, description="What survives of a long passage.")
+    threads: Count | None = Field(None, description="By default the usable cores.")
 
     @property
     def on_cpu(self) -> bool:

@@ -9,9 +9,9 @@ from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from listwise.errors import UsageError, needs_extra
+from listwise.runtime.threads import Stop
 from listwise.scorers.local.checkpoint import Checkpoint
 from listwise.scorers.local.pairs import Pair
-from listwise.scorers.local.workers import Stop
 
 _GPU_BATCH_SIZE = 32
 _OLDER_TOKENIZER_FILES = (

@@ -7,34 +7,18 @@ the back. So requests take turns, whatever their sizes, and a cancelled one has 
 import asyncio
 import threading
 import weakref
+from _queue import SimpleQueue  # gevent replaces the one in `queue`
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
 from typing import Generic, TypeVar
+
+from listwise.runtime.threads import Stop, start_thread
 
 T = TypeVar("T")
 _Tasks = SimpleQueue[Callable[[], None] | None]
-
-
-class Stop:
-    """Tells a request's running steps that nobody is waiting for them any more."""
-
-    def __init__(self) -> None:
-        self.is_set = False
-        self.interrupts: set[Callable[[], None]] = set()
-        """Each ends a run that is inside native code. Add one, and then `check`."""
-
-    def set(self) -> None:
-        self.is_set = True
-        for interrupt in self.interrupts.copy():
-            interrupt()
-
-    def check(self) -> None:
-        if self.is_set:
-            raise CancelledError
 
 
 class Workers:
@@ -53,7 +37,7 @@ class Workers:
         with self._lock:
             self._pool = pool = self._pool or _Pool(self._size)
             self._requests += 1
-        request = _Request(pool.tasks, step, items)
+        request = _Steps(pool.tasks, step, items)
         try:
             for _ in range(self._size):
                 request.queue_step()
@@ -77,33 +61,29 @@ class _Pool:
 
     def __init__(self, size: int) -> None:
         self.tasks: _Tasks = SimpleQueue()
-        threads = [
-            threading.Thread(
-                target=_serve, args=(self.tasks,), name="listwise-cross-encoder", daemon=True
-            )
-            for _ in range(size)
-        ]
-        for thread in threads:
-            thread.start()
+        serving: set[int] = set()
+        serve = partial(_serve, self.tasks, serving)
+        joins = [start_thread("listwise-cross-encoder", serve) for _ in range(size)]
         # Also called at exit, where a thread left inside native code would abort the process.
-        self.end = weakref.finalize(self, _end, self.tasks, threads)
+        self.end = weakref.finalize(self, _end, self.tasks, joins, serving)
 
 
-def _serve(tasks: _Tasks) -> None:
+def _serve(tasks: _Tasks, serving: set[int]) -> None:
+    serving.add(threading.get_native_id())
     while task := tasks.get():
         task()
         del task  # or it would keep its model alive while this thread waits
 
 
-def _end(tasks: _Tasks, threads: list[threading.Thread]) -> None:
-    for _ in threads:
+def _end(tasks: _Tasks, joins: list[Callable[[], object]], serving: set[int]) -> None:
+    for _ in joins:
         tasks.put(None)
-    if threading.current_thread() not in threads:
-        for thread in threads:
-            thread.join()
+    if threading.get_native_id() not in serving:
+        for join in joins:
+            join()
 
 
-class _Request(Generic[T]):
+class _Steps(Generic[T]):
     def __init__(self, tasks: _Tasks, step: Callable[[T, Stop], None], items: Sequence[T]) -> None:
         self.stop = Stop()
         self.ended: Future[None] = Future()

@@ -11,7 +11,7 @@ from listwise.text.tokens import load_tokenizer
 from tests.support.helpers import ids, llm, passages
 from tests.support.server import Server, error, perfect
 
-count = load_tokenizer().count
+count = load_tokenizer()
 
 
 def tokens_in(call):
@@ -138,7 +138,7 @@ def test_a_named_tokenizer_does_the_counting(server, tmp_path):
 
 def test_counting_leaves_the_environment_alone():
     before = dict(os.environ)
-    assert load_tokenizer.__wrapped__("cl100k_base").count("<|endoftext|> hello") > 2
+    assert load_tokenizer.__wrapped__("cl100k_base")("<|endoftext|> hello") > 2
     assert os.environ == before
 
 

@@ -29,7 +29,7 @@ def assert_agrees(model, texts, query=QUERY):
 
 def test_the_default_model(minilm):
     texts = [*TEXTS, "mojibake: it\xe2\x80\x99s\x00 blue", filler(120)]
-    expected = reference(minilm.settings.model, texts)
+    expected = reference(minilm.main.name, texts)
     assert logits(CrossEncoder(keep="head"), texts) == pytest.approx(expected, abs=1e-3)
 
 

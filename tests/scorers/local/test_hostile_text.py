@@ -82,7 +82,7 @@ def test_a_huge_passage_is_never_tokenised_whole(minilm, keep):
             lengths.append(len(text))
             return super().tokens(text)
 
-    path = Checkpoint(minilm.settings.model).find("tokenizer.json")
+    path = Checkpoint(minilm.main.name).find("tokenizer.json")
     reader = Reader(Measuring(Tokenizer.from_file(str(path))), QUERY, 512, keep)
     huge = filler(60_000)
     reading = reader.read({"text": huge})

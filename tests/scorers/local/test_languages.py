@@ -8,7 +8,7 @@ import threading
 
 import pytest
 
-from listwise import CrossEncoder, Passage, Query, Reranker, Settings, Shortlist, UsageError
+from listwise import CrossEncoder, Passage, Reranker, Settings, Shortlist, UsageError
 from listwise.evaluation import calibrate
 from listwise.policies import Scale, Threshold
 from listwise.scorers.local import loading
@@ -70,9 +70,9 @@ STILL_ENGLISH = {
 }
 
 
-def reads_as_english(query, texts, **context):
+def reads_as_english(query, texts, language=None):
     passages = [Passage(str(n), {"text": text}) for n, text in enumerate(texts)]
-    return is_english(Query(text=query, **context), passages)
+    return is_english(query, passages, language)
 
 
 @pytest.mark.parametrize("name", [*FOREIGN, *STILL_ENGLISH])
@@ -107,10 +107,10 @@ def second_model(monkeypatch):
     real, stand = loading.EngineLoader.load, Stand()
 
     def load(loader):
-        if loader.settings.model == MULTILINGUAL_MODEL:
+        if loader.name == MULTILINGUAL_MODEL:
             stand.tries += 1
             stand.load()
-            loader.settings = loader.settings.model_copy(update={"model": ENGLISH_MODEL})
+            loader.name = ENGLISH_MODEL
         return real(loader)
 
     monkeypatch.setattr(loading.EngineLoader, "load", load)
@@ -143,7 +143,7 @@ def test_english_and_a_named_model_never_need_the_other(second_model):
 def test_the_choice_survives_storing_and_pickling(model):
     reranker = Reranker(CrossEncoder(model))
     for copy in (Settings.of(reranker).build(), pickle.loads(pickle.dumps(reranker))):
-        assert bool(copy.pipeline.scorer.other_models()) == (model is None)
+        assert bool(copy.settings.scorer.other_models()) == (model is None)
 
 
 def test_a_model_that_cannot_be_had_is_a_fallback_with_the_remedy(second_model):

@@ -26,7 +26,7 @@ def folder(minilm, tmp_path):
     """A copy of the default model."""
     (tmp_path / "model").mkdir()
     for name in FILES:
-        shutil.copyfile(Checkpoint(minilm.settings.model).find(name), tmp_path / "model" / name)
+        shutil.copyfile(Checkpoint(minilm.main.name).find(name), tmp_path / "model" / name)
     return tmp_path / "model"
 
 
@@ -154,7 +154,7 @@ except ValueError as error:
 
 
 def test_revisions_name_the_weights_and_no_path(minilm):
-    weights = Checkpoint(minilm.settings.model).find("model.safetensors").read_bytes()
+    weights = Checkpoint(minilm.main.name).find("model.safetensors").read_bytes()
     assert minilm.revisions().model_dump(exclude_defaults=True) == {
         "model": "cross-encoder/ms-marco-MiniLM-L6-v2",
         "weights_digest": hashlib.sha256(weights).hexdigest()[:32],

@@ -19,7 +19,7 @@ _CLIENT_LEFT = 499  # nginx's convention; nobody is there to read it
 
 
 @dataclass
-class Gate:
+class Guard:
     api_key: str | None = field(repr=False)
     max_body_bytes: int
     max_in_flight: int

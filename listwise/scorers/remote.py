@@ -1,0 +1,214 @@
+"""What the scorers of remote models share. Their windows become questions for the transport.
+
+To add one, subclass `RemoteScorer` and `RemoteSession`, and list it in `registry`.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from listwise.errors import ScorerFailure, UsageError, checking
+from listwise.runtime.loops import SHARED_LOOP
+from listwise.runtime.threads import PerProcess, in_thread
+from listwise.scorers.base import Defaults, Scorer, Session, VisibleRequest, current_turn
+from listwise.scorers.fixtures import EndpointFixture, RequestFixture, read_endpoint
+from listwise.scorers.validation import check_verdict
+from listwise.transport.attempts import Question
+from listwise.transport.connection import PROBE_SECONDS, Client, Connection, Profile
+from listwise.transport.ledger import Account, Ledger, deadline_passed
+from listwise.transport.recording import Recording
+from listwise.transport.retrying import Retrier
+from listwise.transport.target import Target
+from listwise.types.declaring import Folder, flag, settings_from
+from listwise.types.result import Revisions
+from listwise.types.values import digest
+from listwise.types.verdict import Passage, Verdict
+
+# A call may take this much longer than the recent average and still be expected to fit.
+_PACE_MARGIN = 1.25
+
+
+class RemoteSettings(Target):
+    record: Folder | None = flag(None, "Store calls in this folder, and reuse its answers.")
+    replay: Folder | None = flag(None, "Answer from this folder, with no network.")
+
+
+class RemoteScorer(Scorer):
+    """A subclass names its three types, and says how to `connect`."""
+
+    costs_money = True
+    settings_type: ClassVar[type[RemoteSettings]] = RemoteSettings
+    profile_type: ClassVar[type[Profile]] = Profile
+    session_type: ClassVar[type["RemoteSession"]]
+
+    def __init__(self, model: str, **settings: Any) -> None:
+        self.settings = given = settings_from(self.settings_type, {"model": model} | settings, self)
+        if given.record and given.replay:
+            raise UsageError("Give record or replay, not both.")
+        self.replaying, folder = bool(given.replay), given.replay or given.record
+        self.recording = Recording(Path(folder).absolute(), self.replaying) if folder else None
+        self._connection: PerProcess[Connection] = PerProcess()
+
+    @abstractmethod
+    def connect(self) -> Client:
+        """Make the client. It may block, and is never called for a replay."""
+
+    async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
+        turn = current_turn.get(None)
+        session = turn.session if turn and turn.session.scorer is self else None
+        ids = tuple(each.id for each in candidates)
+        account = turn.account if turn else Account(Ledger(), 1, 1, ids)
+        if not (isinstance(session, RemoteSession) and session.is_ready_for(query, candidates)):
+            # Called directly, by a wrapper, or with text that a subclass has changed.
+            session = await in_thread(self.open, VisibleRequest(query, candidates))
+            await session.start(candidates, len(candidates), account.ledger)
+            if (session.max_window or math.inf) < len(candidates):
+                raise ScorerFailure("context_overflow", f"{len(ids)} passages do not fit at once")
+        return await session.ask(candidates, account)
+
+    def open(self, request: VisibleRequest) -> "RemoteSession":
+        return self.session_type(self, request.query)
+
+    def connection(self) -> Connection:
+        return self._connection.get(lambda: Connection(self.connect(), self.settings))
+
+    def stored(self) -> EndpointFixture | None:
+        return read_endpoint(self.recording, self.settings.model) if self.recording else None
+
+    def profile(self, stored: EndpointFixture | None) -> Profile:
+        """A recording keeps to what its questions were made for."""
+        if stored and (self.replaying or stored.profile.get("confirmed")):
+            with checking(f"The recording of {self.settings.model!r} is damaged"):
+                return self.profile_type.model_validate(stored.profile)
+        return self.connection().profile
+
+    def revisions(self) -> Revisions:
+        return Revisions(model=self.settings.model)
+
+    def defaults(self) -> Defaults:
+        return stored.defaults if (stored := self.stored()) else Defaults()
+
+    def capacity(self) -> int:
+        return self.settings.max_concurrency or self.profile(self.stored()).concurrency
+
+    def seconds_unavailable(self) -> float:
+        connection = self._connection.value
+        return connection.endpoint.breaker.seconds_open(self.settings.retries) if connection else 0
+
+    def load(self) -> None:
+        import tenacity  # noqa: F401
+
+        profile = self.profile(self.stored())
+        if not self.replaying and not self.connection().probe_after and not profile.confirmed:
+            SHARED_LOOP.run_blocking(self.connection().discover())
+
+    def close(self) -> None:
+        if connection := self._connection.take():
+            SHARED_LOOP.run_blocking(connection.release())
+
+    def __repr__(self) -> str:
+        where = f", base_url={self.settings.base_url!r}" if self.settings.base_url else ""
+        return f"{type(self).__name__}({self.settings.model!r}{where})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.settings.api_key:
+            raise UsageError(
+                "Pickling this scorer would copy its key. Put the key in an environment variable "
+                "and name that with api_key_env."
+            )
+        return vars(self)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """Frameworks copy their components, and a copy needs no connections of its own."""
+        return self
+
+
+class RemoteSession(Session, ABC):
+    """A subclass turns a window into a `question`."""
+
+    scorer: RemoteScorer
+
+    def __init__(self, scorer: RemoteScorer, query: str) -> None:
+        super().__init__(scorer)
+        self.query, self._stored = query, scorer.stored()
+        self.profile = scorer.profile(self._stored)
+        self.defaults = self._stored.defaults if self._stored else Defaults()
+        self.passages: dict[str, Passage] = {}
+        self.adaptations: set[str] = set()
+        self._connection = None if scorer.replaying else scorer.connection()
+        self._turns: int | None = None
+
+    @abstractmethod
+    def question(self, window: Sequence[Passage]) -> Question[Verdict]: ...
+
+    async def prepare(self, window: int) -> None:
+        """Whatever comes before the first question, once `passages` and `profile` are known."""
+
+    async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
+        self.passages = {each.id: each for each in passages}
+        recording = self.scorer.recording
+        name = f"request-{self._request_key()}" if recording else ""
+        if not self._connection:
+            noted = (recording and recording.read(RequestFixture, name)) or RequestFixture()
+            if noted.timed_out:
+                raise deadline_passed()
+            if noted.profile:
+                self.profile = self.scorer.profile_type.model_validate(noted.profile)
+            self._turns = noted.turns
+            return await self.prepare(window)
+
+        noted = RequestFixture(timed_out=True)
+        try:
+            await self._learn_about_server(self._connection, ledger)
+            await self.prepare(window)
+            assumed = None if self.profile.confirmed else self.profile.model_dump(mode="json")
+            noted = RequestFixture(profile=assumed, turns=self._turns)
+        except UsageError:
+            noted = RequestFixture()
+            raise
+        finally:
+            if recording:
+                recording.write(None if noted == RequestFixture() else noted, name)
+
+    async def _learn_about_server(self, connection: Connection, ledger: Ledger) -> None:
+        if not self.profile.confirmed:  # it was down when we loaded, so ask again, but briefly
+            seconds = min(PROBE_SECONDS, ledger.seconds_left / 3)
+            self.profile = await SHARED_LOOP.run(connection.discover(seconds))
+        if ledger.budget.reduce_depth and (pace := connection.endpoint.seconds_per_call):
+            self._turns = int(ledger.seconds_left / (pace * _PACE_MARGIN))
+        recording, model = self.scorer.recording, self.scorer.settings.model
+        if recording and not (self._stored and self._stored.profile.get("confirmed")):
+            profile = self.profile.model_dump(mode="json")
+            fixture = EndpointFixture(model=model, profile=profile, defaults=self.defaults)
+            recording.write(fixture, f"endpoint-{digest(model)}")
+
+    def is_ready_for(self, query: str, window: Sequence[Passage]) -> bool:
+        return query == self.query and all(self.passages.get(each.id) == each for each in window)
+
+    async def ask(self, window: Sequence[Passage], account: Account) -> Verdict:
+        question, recording = self.question(window), self.scorer.recording
+        check = partial(check_verdict, ids=[each.id for each in window])
+        retrier: Retrier[Verdict] = Retrier(self.scorer.settings.retries, account, check)
+        try:
+            if recording:
+                return await recording.ask(question, retrier, self._connection)
+            assert self._connection
+            return await retrier.ask(question, self._connection)
+        finally:
+            self.adaptations.update(*(each.adaptations for each in retrier.attempts if each.reply))
+
+    def has_time_for(self, calls_per_round: Sequence[int]) -> bool:
+        at_once = self.scorer.settings.max_concurrency or self.profile.concurrency
+        turns = sum(math.ceil(calls / at_once) for calls in calls_per_round)
+        return self._turns is None or turns <= self._turns
+
+    def preview(self, window: Sequence[Passage]) -> dict[str, Any]:
+        return self.question(window).body(())
+
+    def _request_key(self) -> str:
+        openings = [(each.id, len(each.text), each.text[:200]) for each in self.passages.values()]
+        revisions = self.scorer.revisions()
+        return digest([revisions.model, revisions.prompt_digest, self.query[:10_000], openings])
