@@ -33,7 +33,7 @@ _remote_keys = {
     for name, field in scorer.settings_type.model_fields.items()
     if name != "api_key"
 }
-_remote_keys["kind"] = str | None, flag(None, f"{' or '.join(REMOTE_SCORERS)}. By default llm.")
+_remote_keys["kind"] = str | None, flag(None, f"The model's kind: {', '.join(REMOTE_SCORERS)}.")
 if TYPE_CHECKING:
     from listwise.scorers.remote import RemoteSettings as RemoteKeys
 else:
