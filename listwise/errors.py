@@ -119,6 +119,8 @@ def checking(what: str) -> Iterator[None]:
             message = problem["msg"].removeprefix("Value error, ")
             if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
                 message = "unknown field"
+            elif problem["type"] == "tuple_type":
+                message = "must be a list"
             field = ".".join(map(str, problem["loc"]))
             problems.append(f"{field}: {message}" if field else message)
         raise UsageError(f"{what}: {'; '.join(problems)}") from None

@@ -3,9 +3,10 @@
 import asyncio
 import copy
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from itertools import islice
 from typing import Any, Self
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from listwise.pipeline import telemetry
 from listwise.pipeline.pipeline import Pipeline, Trace, revisions_under
@@ -16,14 +17,21 @@ from listwise.runtime.batch import map_in_order
 from listwise.runtime.loops import SHARED_LOOP
 from listwise.runtime.threads import PerProcess, in_thread
 from listwise.scorers.base import Scorer
-from listwise.types.declaring import settings_from, signature_of
-from listwise.types.request import CandidateLike, IdentityLike, QueryLike, RequestLike, as_request
+from listwise.types.declaring import settings_from, taking
+from listwise.types.request import (
+    MAX_CANDIDATES,
+    CandidateLike,
+    IdentityLike,
+    QueryLike,
+    RequestLike,
+    as_request,
+)
 from listwise.types.result import RerankFailed, Result
 from listwise.types.values import as_count
 
 __all__ = ["Reranker", "RerankerSettings", "Trace"]
 
-_warm: PerProcess[WeakSet["Reranker"]] = PerProcess()
+_warm: PerProcess[WeakValueDictionary[int, "Reranker"]] = PerProcess()
 
 
 class Reranker:
@@ -33,8 +41,7 @@ class Reranker:
     are the fields of `RerankerSettings`, and `settings` holds them all.
     """
 
-    __signature__ = signature_of(RerankerSettings, "scorer")
-
+    @taking(RerankerSettings)
     def __init__(self, scorer: Scorer | None = None, **settings: Any) -> None:
         self.settings = settings_from(RerankerSettings, {"scorer": scorer} | settings, self)
         self._loaded: PerProcess[bool] = PerProcess()
@@ -73,6 +80,8 @@ class Reranker:
         trace_id: str | None = None,
     ) -> Result:
         """`rerank`, without blocking. Cancelling it stops its calls."""
+        if isinstance(candidates, Iterator):  # such as a cursor, which is tied to this thread
+            candidates = list(islice(candidates, MAX_CANDIDATES + 1))
         request = _request(query, candidates, top_n, deadline, identity, query_id, trace_id)
         return await self.arerank_request(request)
 
@@ -96,7 +105,7 @@ class Reranker:
         self.warm_up()
         return map_in_order(rerank, requests, concurrency or self.capacity())
 
-    async def trace(self, request: RequestLike) -> Trace:
+    async def atrace(self, request: RequestLike) -> Trace:
         """Rerank as in a batch, and keep the whole ranking from before the policies and after."""
         return await self._arerank(request, in_batch=True, whole=True)
 
@@ -158,8 +167,8 @@ class Reranker:
         """Release the scorers that no other reranker is using. A later request takes them again."""
         self._loaded.take()
         with _warm.lock():
-            (warm := _warm.get(WeakSet)).discard(self)
-            in_use = {id(scorer) for other in warm for scorer in other.settings.scorers}
+            (warm := _warm.get(WeakValueDictionary)).pop(id(self), None)
+            in_use = {id(scorer) for other in warm.values() for scorer in other.settings.scorers}
         for scorer in self.settings.scorers:
             if id(scorer) not in in_use:
                 scorer.close()
@@ -176,7 +185,7 @@ class Reranker:
     def _load(self) -> bool:
         settings, scorer = self.settings, self.settings.scorer
         with _warm.lock():
-            _warm.get(WeakSet).add(self)
+            _warm.get(WeakValueDictionary)[id(self)] = self
         for each in settings.scorers:
             each.load()
         for policy in settings.policies:

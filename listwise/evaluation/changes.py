@@ -1,6 +1,5 @@
 """One change to a request, to see whether a ranking turns on it."""
 
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,13 +7,8 @@ from listwise.errors import UsageError, checking
 from listwise.types.request import Candidate, Query, Request
 
 
-class Change(ABC):
-    @abstractmethod
-    def applied_to(self, request: Request) -> Request: ...
-
-
 @dataclass(frozen=True)
-class Replace(Change):
+class Replace:
     """Puts `new` for each `old` in the query, or in the title and text of the `candidate`."""
 
     old: str
@@ -47,7 +41,7 @@ class Replace(Change):
 
 
 @dataclass(frozen=True)
-class AsOf(Change):
+class AsOf:
     """Asks at another time, which validity periods and freshness depend on."""
 
     time: datetime | str
@@ -59,6 +53,9 @@ class AsOf(Change):
 
     def __str__(self) -> str:
         return f"the query asked as of {self.time}"
+
+
+Change = Replace | AsOf
 
 
 def position_of(candidate_id: str, request: Request) -> int:

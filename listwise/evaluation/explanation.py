@@ -41,7 +41,7 @@ def explain(
     checked = as_request(request)
     position = position_of(candidate_id, checked)
     changed = change.applied_to(checked) if change else None
-    seen = SHARED_LOOP.run_blocking(reranker.trace(checked))
+    seen = SHARED_LOOP.run_blocking(reranker.atrace(checked))
     result, candidate = seen.result, checked.candidates[position]
     as_of = checked.query.as_of or datetime.now(UTC)
     if reason := reranker.settings.filters.reason_against(candidate, checked.identity, as_of):

@@ -180,17 +180,10 @@ class ModelAdapter(Adapter, BaseModel):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    def __init__(
-        self,
-        reranker: Reranker | None = None,
-        *,
-        top_n: int | None = None,
-        metadata_keys: MetadataKeys | None = None,
-        **framework_fields: Any,
-    ) -> None:
-        checked = Adapter(reranker, top_n=top_n, metadata_keys=metadata_keys)
+    def __init__(self, reranker: Reranker | None = None, **fields: Any) -> None:
+        ours = {name: fields.pop(name, None) for name in ("top_n", "metadata_keys")}
         with checking(type(self).__name__):
-            BaseModel.__init__(self, **vars(checked), **framework_fields)
+            BaseModel.__init__(self, **vars(Adapter(reranker, **ours)), **fields)
 
 
 def annotated(metadata: Mapping[Any, Any], item: Item, result: Result) -> dict[Any, Any]:

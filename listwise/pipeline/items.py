@@ -15,7 +15,7 @@ from listwise.types.verdict import to_unit
 
 
 @dataclass(frozen=True)
-class Layers:
+class Rankings:
     candidates: Sequence[Candidate]
     eligible: Sequence[int]
     """The positions that passed the hard filters."""

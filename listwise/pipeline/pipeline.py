@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from listwise.errors import ScorerFailure
-from listwise.pipeline.items import Layers
+from listwise.pipeline.items import Rankings
 from listwise.pipeline.planning import Plan
 from listwise.pipeline.settings import RerankerSettings
 from listwise.pipeline.stage import Stage, StageOutcome
@@ -82,7 +82,7 @@ class Pipeline:
                 await session.wait_for_model(NO_LIMIT)
         self._started += time.monotonic() - paused
 
-    async def run_stages(self) -> Layers:
+    async def run_stages(self) -> Rankings:
         settings, ledger, passages = self._settings, self._open_ledger(), self._passages
         shortlist, picked = settings.shortlist, None
         if shortlist:
@@ -94,7 +94,7 @@ class Pipeline:
         if picked and picked.failure:
             ranked = replace(ranked, failure=picked.failure)
         fuse = bool(shortlist and shortlist.fuse)
-        return Layers(self._request.candidates, self._eligible, picked, ranked, fuse)
+        return Rankings(self._request.candidates, self._eligible, picked, ranked, fuse)
 
     async def _pick(self, picker: Scorer, ledger: Ledger) -> StageOutcome:
         is_replay = self._settings.scorer.replaying
@@ -146,21 +146,21 @@ class Pipeline:
         keeps_going = self._settings.on_failure == "partial"
         return Stage(session, schedule, self._query, passages, ledger, keeps_going=keeps_going)
 
-    def finish(self, layers: Layers) -> Trace:
-        settings, request, model = self._settings, self._request, layers.model
+    def finish(self, rankings: Rankings) -> Trace:
+        settings, request, model = self._settings, self._request, rankings.model
         revisions = revisions_under(model.revisions, settings)
         revisions = revisions.model_copy(update={"query": request.query.revision})
-        nothing = layers.status == "fallback" and settings.on_failure == "empty"
-        before_policies = [] if nothing else layers.items(self._items_needed)
-        chain = Chain(before_policies, layers.has_model_scores)
+        nothing = rankings.status == "fallback" and settings.on_failure == "empty"
+        before_policies = [] if nothing else rankings.items(self._items_needed)
+        chain = Chain(before_policies, rankings.has_model_scores)
         context = Context(
             query=request.query,
             as_of=self._as_of,
             top_n=self._top_n or DEFAULT_TOP_N,
-            status=layers.status,
+            status=rankings.status,
             revisions=revisions,
             view=self._view,
-            within_depth=layers.within_depth,
+            within_depth=rankings.within_depth,
             model_varies=bool(settings.scorer.other_models()),
         )
         for policy in settings.policies:
@@ -168,16 +168,16 @@ class Pipeline:
         items = chain.items[: self._top_n]
         evidence = settings.evidence and settings.evidence.select(items, self._query, self._view)
 
-        picked, stages = layers.shortlist, list(filter(None, (layers.shortlist, model)))
+        picked, stages = rankings.shortlist, list(filter(None, (rankings.shortlist, model)))
         reduced = [each for each in stages if each.depth < len(each.offered)]
         result = Result(
             query_id=request.query_id,
             trace_id=request.trace_id or uuid.uuid4().hex,
-            status=layers.status,
-            rerank_applied=layers.status != "fallback",
+            status=rankings.status,
+            rerank_applied=rankings.status != "fallback",
             reason=model.failure.cause if model.failure else None,
             detail=model.failure.detail if model.failure else "",
-            ordered_by=layers.ordered_by,
+            ordered_by=rankings.ordered_by,
             score_kind="model" if chain.has_model_scores else "rank",
             items=tuple(items),
             dropped=tuple(chain.dropped),

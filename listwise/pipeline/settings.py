@@ -10,8 +10,8 @@ from pydantic import (
     Field,
     InstanceOf,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
     WrapValidator,
+    field_validator,
 )
 
 from listwise.errors import UsageError
@@ -55,7 +55,7 @@ class Shortlist:
         _checked_scorer(self.scorer)
 
 
-def _as_policy(given: Any, built_in: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
+def _as_policy(given: Any, built_in: Any, info: ValidationInfo) -> Any:
     if isinstance(given, dict) and given == {"kind": "threshold", "file": given.get("file")}:
         return Threshold.load(beside_file(str(given["file"]), info))
     if isinstance(given, Policy):
@@ -81,6 +81,13 @@ class RequestSettings(Value):
         (), description="Rules applied after the model, in this order."
     )
     evidence: EvidenceBudget | None = Field(None, description="Also select passages to cite.")
+
+    @field_validator("policies", mode="before")
+    @classmethod
+    def _not_just_one(cls, given: object) -> object:
+        if isinstance(given, Policy):  # it would iterate into its fields
+            raise ValueError("must be a list")
+        return given
 
 
 class RerankerSettings(RequestSettings):

@@ -13,7 +13,7 @@ from listwise.pipeline.telemetry import span
 from listwise.runtime.loops import stop
 from listwise.runtime.threads import in_thread
 from listwise.schedules.base import Order, Schedule
-from listwise.scorers.base import Session, Turn, current_turn
+from listwise.scorers.base import OpenWindow, Session, current_window
 from listwise.scorers.validation import check_verdict
 from listwise.transport.attempts import Interrupted
 from listwise.transport.ledger import Account, Ledger, deadline_passed
@@ -196,7 +196,7 @@ class Stage:
         """The one way to a scorer: every verdict is validated here, and every call entered."""
         if self._ledger.seconds_left <= 0:
             raise Interrupted
-        current_turn.set(Turn(self._session, account))
+        current_window.set(OpenWindow(self._session, account))
         shown = await _in_thread_if_large(window, _digest_of, self._query, window)
         started, outcome, detail = time.monotonic(), "cancelled", ""
         try:

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from listwise.runtime.loops import SHARED_LOOP
-from listwise.runtime.threads import in_background
+from listwise.runtime.threads import in_background, result_of
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -40,10 +40,10 @@ def map_in_order(
                 unreadable = error  # raised once the good requests before it are delivered
                 break
             while pending and (pending[0].done() or len(pending) >= _LOOKAHEAD * concurrency):
-                yield pending[0].result()
+                yield result_of(pending[0])
                 pending.popleft()
         while pending:
-            yield pending[0].result()
+            yield result_of(pending[0])
             pending.popleft()
     finally:
         for abandoned in reversed(pending):  # last first, or each would hand its turn to the next

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Collection, Coroutine
 from concurrent.futures import Future
+from contextvars import Context
 from typing import Any, TypeVar
 
 from listwise.errors import UsageError
-from listwise.runtime.threads import PerProcess, start_thread
+from listwise.runtime.threads import PerProcess, result_of, start_thread
 
 T = TypeVar("T")
 
@@ -25,9 +26,9 @@ class LoopThread:
         """Cancelling the future cancels the work, and does not wait for it."""
         return asyncio.run_coroutine_threadsafe(_unlogged(work), self._loop.get(self._start))
 
-    async def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` from any loop."""
-        return await asyncio.wrap_future(self.submit(work))
+    def run(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+        """Await `work` from any loop. A socket would keep the caller's context, so it gets none."""
+        return asyncio.wrap_future(Context().run(self.submit, work))
 
     def run_blocking(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for `work` from any other thread."""
@@ -36,19 +37,24 @@ class LoopThread:
             raise UsageError("A blocking call from inside a scorer would deadlock; await arerank.")
         running = self.submit(work)
         try:
-            return running.result()
+            return result_of(running)
         finally:
             running.cancel()  # after Ctrl-C
 
     def _start(self) -> asyncio.AbstractEventLoop:
+        # Made on another thread, because gevent would bind it to the caller's.
         made: Future[asyncio.AbstractEventLoop] = Future()
 
         def run() -> None:
-            made.set_result(loop := asyncio.new_event_loop())  # gevent binds it to its thread
-            loop.run_forever()
+            try:
+                made.set_result(loop := asyncio.new_event_loop())
+            except OSError as error:
+                made.set_exception(error)
+            else:
+                loop.run_forever()
 
         start_thread(self._name, run)
-        return made.result()
+        return result_of(made)
 
 
 # Connections live here, so that they outlast any caller's loop. Blocking requests wait here too.

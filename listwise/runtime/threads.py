@@ -7,7 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -66,6 +66,7 @@ def start_thread(name: str, work: Callable[[], object]) -> Callable[[], object]:
         thread.start()
         return thread.join
     # gevent's threads are greenlets, which would share the caller's event loop and its core.
+    sys.modules["gevent"].get_hub()  # two threads that make their first at once can deadlock
     start, allocate_lock = gevent.get_original("_thread", ["start_new_thread", "allocate_lock"])
     (running := allocate_lock()).acquire()
     start(lambda: (work(), running.release()), ())
@@ -92,6 +93,13 @@ def in_background(work: Callable[..., T], *arguments: object) -> Future[T]:
 
 async def in_thread(work: Callable[..., T], *arguments: object) -> T:
     return await asyncio.wrap_future(in_background(work, *arguments))
+
+
+def result_of(future: Future[T]) -> T:
+    """Wait with a timer: without one, gevent sees no way to be woken, and raises."""
+    while not wait([future], timeout=60).done:
+        pass
+    return future.result()
 
 
 class Stop:

@@ -118,7 +118,7 @@ class Session:
         """Make them so. The stage then starts again from its first window."""
 
 
-class Turn(NamedTuple):
+class OpenWindow(NamedTuple):
     """The window that the pipeline is having judged."""
 
     session: Session
@@ -126,4 +126,10 @@ class Turn(NamedTuple):
 
 
 # Beside `score` and not in it, so that it passes through a subclass's override or a wrapper.
-current_turn: ContextVar[Turn] = ContextVar("listwise_turn")
+current_window: ContextVar[OpenWindow] = ContextVar("listwise_window")
+
+
+def current_session(scorer: Scorer) -> Session | None:
+    """None when the scorer is called directly, or by another scorer."""
+    window = current_window.get(None)
+    return window.session if window and window.session.scorer is scorer else None

@@ -6,6 +6,7 @@ To add one, subclass `RemoteScorer` and `RemoteSession`, and list it in `registr
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -13,7 +14,14 @@ from typing import Any, ClassVar, Self
 from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.runtime.loops import SHARED_LOOP
 from listwise.runtime.threads import PerProcess, in_thread
-from listwise.scorers.base import Defaults, Scorer, Session, VisibleRequest, current_turn
+from listwise.scorers.base import (
+    Defaults,
+    Scorer,
+    Session,
+    VisibleRequest,
+    current_session,
+    current_window,
+)
 from listwise.scorers.fixtures import EndpointFixture, RequestFixture, read_endpoint
 from listwise.scorers.validation import check_verdict
 from listwise.transport.attempts import Question
@@ -37,12 +45,11 @@ class RemoteSettings(Target):
 
 
 class RemoteScorer(Scorer):
-    """A subclass names its three types, and says how to `connect`."""
+    """A subclass says how to `connect`, and what session to `open`."""
 
     costs_money = True
     settings_type: ClassVar[type[RemoteSettings]] = RemoteSettings
     profile_type: ClassVar[type[Profile]] = Profile
-    session_type: ClassVar[type["RemoteSession"]]
 
     def __init__(self, model: str, **settings: Any) -> None:
         self.settings = given = settings_from(self.settings_type, {"model": model} | settings, self)
@@ -57,20 +64,21 @@ class RemoteScorer(Scorer):
         """Make the client. It may block, and is never called for a replay."""
 
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
-        turn = current_turn.get(None)
-        session = turn.session if turn and turn.session.scorer is self else None
-        ids = tuple(each.id for each in candidates)
-        account = turn.account if turn else Account(Ledger(), 1, 1, ids)
+        window, ids = current_window.get(None), tuple(each.id for each in candidates)
+        account = window.account if window else Account(Ledger(), 1, 1, ids)
+        session = of_request = current_session(self)
         if not (isinstance(session, RemoteSession) and session.is_ready_for(query, candidates)):
             # Called directly, by a wrapper, or with text that a subclass has changed.
             session = await in_thread(self.open, VisibleRequest(query, candidates))
+            if isinstance(of_request, RemoteSession):
+                session.observed = of_request.observed
             await session.start(candidates, len(candidates), account.ledger)
             if (session.max_window or math.inf) < len(candidates):
                 raise ScorerFailure("context_overflow", f"{len(ids)} passages do not fit at once")
         return await session.ask(candidates, account)
 
-    def open(self, request: VisibleRequest) -> "RemoteSession":
-        return self.session_type(self, request.query)
+    @abstractmethod
+    def open(self, request: VisibleRequest) -> "RemoteSession": ...
 
     def connection(self) -> Connection:
         return self._connection.get(lambda: Connection(self.connect(), self.settings))
@@ -126,6 +134,14 @@ class RemoteScorer(Scorer):
         return self
 
 
+@dataclass
+class Observed:
+    """What a request's calls have shown so far."""
+
+    model: str | None = None
+    adaptations: set[str] = field(default_factory=set)
+
+
 class RemoteSession(Session, ABC):
     """A subclass turns a window into a `question`."""
 
@@ -137,7 +153,7 @@ class RemoteSession(Session, ABC):
         self.profile = scorer.profile(self._stored)
         self.defaults = self._stored.defaults if self._stored else Defaults()
         self.passages: dict[str, Passage] = {}
-        self.adaptations: set[str] = set()
+        self.observed = Observed()
         self._connection = None if scorer.replaying else scorer.connection()
         self._turns: int | None = None
 
@@ -198,7 +214,8 @@ class RemoteSession(Session, ABC):
             assert self._connection
             return await retrier.ask(question, self._connection)
         finally:
-            self.adaptations.update(*(each.adaptations for each in retrier.attempts if each.reply))
+            answered = (each.adaptations for each in retrier.attempts if each.reply)
+            self.observed.adaptations.update(*answered)
 
     def has_time_for(self, calls_per_round: Sequence[int]) -> bool:
         at_once = self.scorer.settings.max_concurrency or self.profile.concurrency

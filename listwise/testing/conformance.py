@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from listwise.reranker import Reranker
-from listwise.runtime.threads import in_background
+from listwise.runtime.threads import in_background, result_of
 from listwise.scorers.base import Scorer
 from listwise.types.result import RerankFailed
 
@@ -34,7 +34,7 @@ def check_scorer(scorer: Scorer, *, relevance: bool = True, deadline: float = 60
     with Reranker(scorer, on_failure="raise", deadline=deadline) as reranker:
         reranker.warm_up()
         # On a thread of its own, so that it can be called from an async test too.
-        problems = in_background(asyncio.run, _check(reranker, relevance)).result()
+        problems = result_of(in_background(asyncio.run, _check(reranker, relevance)))
     if problems:
         raise AssertionError("\n- ".join([f"{type(scorer).__name__} does not conform:", *problems]))
 

@@ -44,7 +44,7 @@ def examine(llm: LLM, deadline: float) -> Diagnosis:
     reranker = Reranker(llm, deadline=deadline)
 
     def attempt(texts: list[str]) -> Trace:
-        return asyncio.run(reranker.trace({"query": _QUERY, "candidates": texts}))
+        return asyncio.run(reranker.atrace({"query": _QUERY, "candidates": texts}))
 
     short = []
     for position in (0, 2, 4):

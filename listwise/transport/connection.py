@@ -51,12 +51,13 @@ class Connection:
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._target = client, target
         self.profile = client.profile
-        # A provider's limits are those of an account.
-        account = None if target.is_users_server else digest(client.key)
-        self.endpoint = endpoint_named((target.service, target.url, target.served_name, account))
+        # Limits are those of a key, at a provider and at a gateway alike.
+        name = target.service, target.url, target.served_name, digest(client.key)
+        self.endpoint = endpoint_named(name)
         self.probe_after = 0.0
         self._probing = asyncio.Lock()
         self._calls = 0
+        self._adaptations: frozenset[str] = frozenset()  # they depend on the prompt too
         weakref.finalize(self, lambda: SHARED_LOOP.submit(client.close())).atexit = False
 
     async def discover(self, seconds: float = PROBE_SECONDS) -> Profile:
@@ -124,11 +125,11 @@ class Connection:
             check_breaker()
             if ledger.seconds_left <= 0:
                 raise Interrupted
-            body = question.body(adaptations := endpoint.adaptations | on_trial)
+            body = question.body(adaptations := self._adaptations | on_trial)
             departure.set_result((time.monotonic(), adaptations))
             with endpoint.watching(ledger.deadline):
                 reply = await self._call(body, ledger)
-        endpoint.adaptations |= on_trial  # only now that they have led to an answer
+        self._adaptations |= on_trial  # only now that they have led to an answer
         model = reply.model and self._redact(reply.model)
         return reply.model_copy(update={"text": self._redact(reply.text), "model": model or None})
 

@@ -21,7 +21,6 @@ _OUTAGES = ("timeout", "connection", "server_error")
 class Endpoint:
     def __init__(self) -> None:
         self.breaker = Breaker()
-        self.adaptations: frozenset[str] = frozenset()
         self.seconds_per_call: float | None = None
         self._in_flight = 0
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()

@@ -20,6 +20,8 @@ _MAX_ERROR_BYTES = 4_000
 # So that the limit on a body is also a limit on memory.
 UNCOMPRESSED = {"accept-encoding": "identity"}
 
+_JSON = {"content-type": "application/json", "accept": "application/json"}
+_MAX_HEADER_BYTES = 100_000
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=10)
 _IDLE_SECONDS = 4  # uvicorn and llama-server hang up after 5
 
@@ -29,7 +31,7 @@ class HttpClient(Client):
 
     def __init__(self, url: str, key: str | None, headers: Mapping[str, str] | None = None) -> None:
         self.key, self._url = key, url
-        own = {"content-type": "application/json", "authorization": f"Bearer {key}" if key else ""}
+        own = _JSON | {"authorization": f"Bearer {key}" if key else ""}
         self._headers = {k.lower(): v for k, v in (own | dict(headers or {})).items() if v}
         self._proxy = _proxy_for(url)
         self._tls: Any = True
@@ -37,7 +39,7 @@ class HttpClient(Client):
             from httpx2 import create_ssl_context
 
             self._tls = create_ssl_context()  # SSL_CERT_FILE, or else the system's own store
-        self._pool: _Pool | None = None
+        self._pool: _Connector | None = None
 
     async def send(self, body: dict[str, Any]) -> Reply:
         return self.read(await self.fetch(self._url, body))
@@ -47,10 +49,17 @@ class HttpClient(Client):
 
     async def fetch(self, url: str, body: dict[str, Any] | None = None) -> bytes:
         """POST `body`, or without one GET. Whatever is not a success raises `CallFailed`."""
-        self._pool = self._pool or _Pool(limit=0, ssl=self._tls, keepalive_timeout=_IDLE_SECONDS)
+        self._pool = self._pool or _Connector(
+            limit=0, ssl=self._tls, keepalive_timeout=_IDLE_SECONDS
+        )
         try:
             async with (
-                aiohttp.ClientSession(connector=self._pool, connector_owner=False) as session,
+                aiohttp.ClientSession(
+                    connector=self._pool,
+                    connector_owner=False,
+                    cookie_jar=aiohttp.DummyCookieJar(),
+                    max_field_size=_MAX_HEADER_BYTES,
+                ) as session,
                 session.request(
                     "GET" if body is None else "POST",
                     url,
@@ -75,7 +84,7 @@ class HttpClient(Client):
             await pool.close()
 
 
-class _Pool(aiohttp.TCPConnector):
+class _Connector(aiohttp.TCPConnector):
     def __del__(self, *_: object) -> None:
         """aiohttp's own complains at exit, and in a forked child disturbs the parent's sockets."""
 

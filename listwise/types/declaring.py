@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -27,12 +27,17 @@ def settings_from(model: type[S], arguments: Mapping[str, Any], owner: object) -
         return model.model_validate(given)
 
 
-def signature_of(model: type[Value], first: str) -> inspect.Signature:
-    """What `help` shows of a constructor that takes `first`, and the other settings by name."""
-    named = dict(inspect.signature(model).parameters)
-    named.pop("kind", None)
-    positional = named.pop(first).replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return inspect.Signature([positional, *named.values()])
+def taking(model: type[Value]) -> Callable[[T], T]:
+    """Has `help` show a constructor's `**settings` as the fields of `model`."""
+
+    def decorate(init: Any) -> Any:
+        *listed, _ = inspect.signature(init).parameters.values()
+        fields = inspect.signature(model).parameters
+        rest = [fields[name] for name in fields if name not in (listed[-1].name, "kind")]
+        init.__signature__ = inspect.Signature([*listed, *rest])
+        return init
+
+    return decorate
 
 
 def beside_file(path: str, info: ValidationInfo) -> str:

@@ -1,4 +1,4 @@
-from listwise import LLM, Budget, Reranker, Shortlist
+from listwise import LLM, Budget, CrossEncoder, Reranker, Shortlist
 from listwise.testing import FailingScorer, ScriptedScorer
 from tests.support.helpers import ids, llm, passages
 from tests.support.server import silence
@@ -75,3 +75,8 @@ def test_a_replayed_shortlist_leaves_the_live_model_its_deadline(server, tmp_pat
     result = Reranker(llm(server), shortlist=shortlist, deadline=0.5).rerank("q", passages(5))
     assert (result.reason, result.ordered_by, ids(result)[0]) == ("timeout", "shortlist", "d4")
     assert result.usage.calls == 1
+
+
+def test_a_plan_needs_no_local_model(server):
+    reranker = Reranker(llm(server), shortlist=Shortlist(5, CrossEncoder("./not-there")))
+    assert reranker.plan({"query": "q", "candidates": passages(30)}).spend.calls == 1

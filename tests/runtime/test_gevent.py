@@ -26,12 +26,15 @@ PROGRAM = """
         monkey.patch_all()
     import gevent
 
+    if when == "first":
+        rerankers[0].rerank("sky", ["value=1", "value=2"])  # with no other greenlet
+
     def best(reranker):
         return reranker.rerank("sky", ["value=1", "value=2 sky"]).items[0].id
 
     for _ in range(2):
         requests = [gevent.spawn(best, each) for each in rerankers * 4]
-        print(*(each.get(timeout=60) for each in requests), flush=True)
+        print(*(each.get() for each in requests), flush=True)
 """
 
 

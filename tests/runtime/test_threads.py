@@ -4,6 +4,7 @@ import asyncio
 import gc
 import multiprocessing
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ import pytest
 
 from listwise import Reranker, Scorer, UsageError
 from listwise.policies import MMR, Filters
+from listwise.testing import ScriptedScorer
 from tests.support.helpers import Answering, best_last, call, eventually, ids, llm, passages
 from tests.support.server import after, silence
 
@@ -189,3 +191,9 @@ def test_a_shared_scorer_is_closed_by_its_last_reranker():
     assert not closed
     other.close()
     assert closed
+
+
+async def test_candidates_are_read_on_the_callers_thread():
+    rows = sqlite3.connect(":memory:").execute("select 'a' union select 'b'")
+    result = await Reranker(ScriptedScorer(["1"])).arerank("q", (text for (text,) in rows))
+    assert result.items[0].candidate.text == "b"

@@ -7,7 +7,7 @@ import pytest
 
 from listwise import LLM, Budget, Reranker, Scorer, Verdict
 from tests.support.helpers import QUICK, ROOT, SAMPLE, Answering, ids, llm, passages, run_python
-from tests.support.server import error, raw
+from tests.support.server import answer, error, raw
 
 
 class Reversing(LLM):
@@ -38,6 +38,12 @@ def test_a_subclass_can_change_what_is_asked(server):
     result = Reranker(Prefixing("m", base_url=server.url)).rerank("why?", passages(3))
     assert (ids(result), result.usage.calls) == (["d2", "d1", "d0"], 1)
     assert "As a lawyer: why?" in server.calls[0].prompt
+
+
+def test_a_subclass_that_changes_the_query_still_notices_a_change_of_model(server):
+    server.script.append(answer(model="earlier"))
+    result = Reranker(Prefixing("m", base_url=server.url)).rerank("q", passages(30))
+    assert (result.reason, result.revisions.model_answered) == ("model_changed", "earlier")
 
 
 @pytest.mark.parametrize("kind", ["subclass", "wrapper"])
@@ -84,12 +90,15 @@ NEW_SCORER = """
 
     class GraderSession(RemoteSession):
         def question(self, window):
-            texts, strictness = [each.text for each in window], self.scorer.settings.strictness
-            request = {"query": self.query, "texts": texts, "strictness": strictness}
+            request = self.scorer.settings.model_dump(include={"model", "strictness"})
+            request |= {"query": self.query, "texts": [each.text for each in window]}
             return Grades(request, [each.id for each in window])
 
     class Grader(RemoteScorer):
-        settings_type, session_type = GraderSettings, GraderSession
+        settings_type = GraderSettings
+
+        def open(self, request):
+            return GraderSession(self, request.query)
 
         def connect(self):
             return HttpClient(f"{self.settings.url}/grade", self.settings.key())

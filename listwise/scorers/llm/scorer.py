@@ -10,7 +10,7 @@ from listwise.scorers.llm.session import LLMSession, revisions_of
 from listwise.scorers.llm.settings import LLMSettings
 from listwise.scorers.remote import RemoteScorer
 from listwise.transport.connection import Client
-from listwise.types.declaring import signature_of
+from listwise.types.declaring import taking
 from listwise.types.result import Revisions
 
 
@@ -21,11 +21,11 @@ class LLM(RemoteScorer):
     arguments are the fields of `LLMSettings`.
     """
 
-    __signature__ = signature_of(LLMSettings, "model")
     max_window = 1000
     settings_type, profile_type = LLMSettings, ModelProfile
     settings: LLMSettings
 
+    @taking(LLMSettings)
     def __init__(self, model: str, **settings: Any) -> None:
         super().__init__(model, **settings)
         self.prompt = load_prompt(self.settings.prompt)

@@ -54,7 +54,6 @@ class LLMSession(RemoteSession):
     ) -> None:
         super().__init__(llm, query)
         self.settings, self.prompt = settings, prompt
-        self.model_answered: str | None = None
         self._packed_times = 0
 
     def tokenizer(self) -> TokenCounter:
@@ -119,11 +118,11 @@ class LLMSession(RemoteSession):
         source = "user" if context == self.settings.context_tokens else self.profile.context_source
         return revisions.model_copy(
             update={
-                "model_answered": self.model_answered,
+                "model_answered": self.observed.model,
                 "tokenizer": self._own_tokenizer or f"{DEFAULT_ENCODING} (estimate)",
                 "context_tokens": context,
                 "context_source": "repacked" if self._packed_times > 1 else source,
-                "adaptations": tuple(sorted(self.adaptations)),
+                "adaptations": tuple(sorted(self.observed.adaptations)),
             }
         )
 
@@ -217,9 +216,9 @@ class _WindowQuestion(Question[Verdict]):
         if was_truncated(self.tokens, chars, reply.input_tokens, may_cut):
             detail = f"we sent about {self.tokens} tokens and the server read {reply.input_tokens}"
             raise CallFailed("prompt_truncated", detail)
-        session.model_answered = session.model_answered or reply.model
-        if reply.model not in (None, session.model_answered):
-            raise CallFailed("model_changed", f"from {session.model_answered} to {reply.model}")
+        session.observed.model = session.observed.model or reply.model
+        if reply.model not in (None, session.observed.model):
+            raise CallFailed("model_changed", f"from {session.observed.model} to {reply.model}")
 
     def again(self, failure: ScorerFailure) -> "_WindowQuestion":
         """The bad reply is not quoted: it can be any length, and a model would only repeat it."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from listwise.runtime.threads import in_thread
-from listwise.scorers.base import Defaults, Scorer, Session, VisibleRequest, current_turn
+from listwise.scorers.base import Defaults, Scorer, Session, VisibleRequest, current_session
 from listwise.scorers.local import language
 from listwise.scorers.local.loading import EngineLoader
 from listwise.scorers.local.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL, CrossEncoderSettings
-from listwise.transport.ledger import Ledger
-from listwise.types.declaring import settings_from, signature_of
+from listwise.transport.ledger import NO_LIMIT, Ledger
+from listwise.types.declaring import settings_from, taking
 from listwise.types.result import Revisions
 from listwise.types.verdict import Passage, Verdict
 
@@ -22,10 +22,10 @@ class CrossEncoder(Scorer):
     The arguments are the fields of `CrossEncoderSettings`.
     """
 
-    __signature__ = signature_of(CrossEncoderSettings, "model")
     max_window = None
     pointwise = True
 
+    @taking(CrossEncoderSettings)
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         self.settings = settings_from(CrossEncoderSettings, {"model": model, **settings}, self)
         self.main = EngineLoader(self.settings.model or ENGLISH_MODEL, self.settings)
@@ -36,10 +36,9 @@ class CrossEncoder(Scorer):
         return f"CrossEncoder({model}precision={self.settings.precision!r})"
 
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
-        turn = current_turn.get(None)
-        session = turn.session if turn and turn.session.scorer is self else None
-        if not isinstance(session, _Session):
-            session = await in_thread(self.open, VisibleRequest(query, ()))
+        if not isinstance(session := current_session(self), _Session):
+            session = _Session(self, False, Defaults())
+            await session.wait_for_model(NO_LIMIT)
         assert session.engine
         return await session.engine.score(query, candidates, session.keep)
 
@@ -55,6 +54,7 @@ class CrossEncoder(Scorer):
         return [] if is_named else [MULTILINGUAL_MODEL]
 
     def revisions(self) -> Revisions:
+        self.main.load()
         return _Session(self, False, Defaults()).revisions()
 
     def capacity(self) -> int:
@@ -78,16 +78,19 @@ class _Session(Session):
     def __init__(self, scorer: CrossEncoder, is_foreign: bool, defaults: Defaults) -> None:
         super().__init__(scorer)
         self.keep = scorer.settings.keep or defaults.keep
-        self.engine = None if is_foreign else scorer.main.load()
+        self._loader = scorer.multilingual if is_foreign else scorer.main
+        self.engine = self._loader.engine
 
     async def wait_for_model(self, seconds: float) -> None:
-        self.engine = self.engine or await self.scorer.multilingual.wait(seconds)
+        if not self.engine:
+            is_main, loader = self._loader is self.scorer.main, self._loader
+            self.engine = await (in_thread(loader.load) if is_main else loader.wait(seconds))
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
         await self.wait_for_model(ledger.seconds_left)
 
     def revisions(self) -> Revisions:
         if not self.engine:
-            return Revisions(model=MULTILINGUAL_MODEL, precision=self.scorer.settings.precision)
+            return Revisions(model=self._loader.name, precision=self.scorer.settings.precision)
         revisions = self.engine.revisions
         return revisions.model_copy(update={"settings": revisions.settings | {"keep": self.keep}})

@@ -6,10 +6,8 @@ from itertools import islice
 
 from listwise.errors import UsageError
 from listwise.runtime.threads import Stop
-from listwise.scorers.local.checkpoint import Checkpoint
+from listwise.scorers.local.checkpoint import Checkpoint, needs_template, saved_prompt
 from listwise.scorers.local.cores import usable_cores
-from listwise.scorers.local.input_format import needs_template, saved_prompt
-from listwise.scorers.local.model import Model
 from listwise.scorers.local.onnx_model import OnnxModel, obstacle_to_onnx
 from listwise.scorers.local.pairs import PairTokenizer
 from listwise.scorers.local.reading import Reader
@@ -103,7 +101,7 @@ class Engine:
         return batches
 
 
-def _open_model(checkpoint: Checkpoint, settings: CrossEncoderSettings) -> Model:
+def _open_model(checkpoint: Checkpoint, settings: CrossEncoderSettings) -> OnnxModel | TorchModel:
     if settings.on_cpu:
         obstacle = obstacle_to_onnx(checkpoint)
         if obstacle is None:

@@ -26,6 +26,10 @@ class EngineLoader:
         self._background: PerProcess[Future[Engine | Exception]] = PerProcess()
         self._retry_at = 0.0
 
+    @property
+    def engine(self) -> "Engine | None":
+        return self._engine.value
+
     def load(self) -> "Engine":
         from listwise.scorers.local.engine import Engine
 

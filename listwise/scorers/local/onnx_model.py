@@ -8,7 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 from tokenizers.normalizers import BertNormalizer
 
-from listwise.runtime.threads import Stop, environment_with, in_background
+from listwise.runtime.threads import Stop, environment_with, in_background, result_of
 from listwise.scorers.local.checkpoint import Checkpoint
 from listwise.scorers.local.graph import SLOTS, Graph
 from listwise.scorers.local.pairs import Pair
@@ -41,6 +41,7 @@ def obstacle_to_onnx(checkpoint: Checkpoint) -> str | None:
 class OnnxModel:
     """One single-threaded session, shared by a thread for each core."""
 
+    # The most passages, and about the most text, worth giving to `logits` at once.
     batch_size = SLOTS
     batch_chars = 4 * _RUN_TOKENS
 
@@ -50,7 +51,7 @@ class OnnxModel:
         self._runtime = _import_onnxruntime()
         self.tokenizer = _read_tokenizer(checkpoint)
         weights = read_weights(checkpoint, content)
-        self.weights_digest = hashing.result().hexdigest()
+        self.weights_digest = result_of(hashing).hexdigest()
         del content  # before the session takes a copy of its own
         self._session = self._open_session(Graph(weights, precision))
         self.threads = threads

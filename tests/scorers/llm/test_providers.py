@@ -255,3 +255,12 @@ def test_an_error_that_quotes_the_request_blames_only_what_it_names(server):
 def test_a_gateway_that_fails_one_probe_does_not_hide_the_server(server):
     server.routes = VLLM | {"/props": error(502)}
     assert Reranker(llm(server)).rerank("q", passages(2)).revisions.context_tokens == 3000
+
+
+def test_a_long_header_and_an_odd_cookie_do_no_harm(server, caplog):
+    async def behaviour(call):
+        headers = {"x-policy": "a" * 20_000, "set-cookie": "a b{=1"}
+        return web.json_response(call.completion(call.perfect_answer()), headers=headers)
+
+    server.default = behaviour
+    assert (Reranker(llm(server)).rerank("q", passages(2)).status, caplog.text) == ("reranked", "")
