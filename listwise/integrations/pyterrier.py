@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from listwise.errors import needs_extra
-from listwise.integrations.adapter import Adapter, Retrieved
+from listwise.integrations.adapter import Adapter, MetadataKeys, Retrieved
+from listwise.reranker import Reranker
 from listwise.types.result import Result
 
 with needs_extra("pyterrier"):
@@ -19,8 +20,15 @@ _SCORE_GAP = 2e-6
 class ListwiseRerank(Adapter, pt.Transformer):
     """Reranks each query of a result frame. The columns of a row are its metadata."""
 
-    def __init__(self, *arguments: Any, text_field: str = "text", **named: Any) -> None:
-        super().__init__(*arguments, **named)
+    def __init__(
+        self,
+        reranker: Reranker | None = None,
+        *,
+        top_n: int | None = None,
+        metadata_keys: MetadataKeys | None = None,
+        text_field: str = "text",
+    ) -> None:
+        super().__init__(reranker, top_n=top_n, metadata_keys=metadata_keys)
         self.text_field = text_field
 
     def transform(self, inp: pd.DataFrame) -> pd.DataFrame:
