@@ -36,6 +36,7 @@ CallCause = Literal[
     "over_budget",
     "scorer_error",
     "model_unavailable",
+    "overloaded",
 ]
 Cause = Literal[ReplyCause, CallCause]
 
@@ -44,7 +45,7 @@ CAUSES: tuple[Cause, ...] = get_args(Cause)
 # These say that the model was not reached or did not answer, and nothing about how well it ranks.
 OUTAGE_CAUSES: tuple[Cause, ...] = (
     "timeout", "rate_limited", "server_error", "connection", "auth", "model_changed",
-    "circuit_open", "model_unavailable",
+    "circuit_open", "model_unavailable", "overloaded",
 )  # fmt: skip
 
 _SIMPLER_TASK = "Use a smaller window, a stronger model or a server that enforces schemas."
@@ -73,6 +74,7 @@ REMEDIES: dict[Cause, str] = {
     "scorer_error": "Fix the scorer; on_failure='raise' shows its traceback.",
     "model_unavailable": "Let it download once, or name the model to use, as in "
     "CrossEncoder(NAME), which warm_up() then loads.",
+    "overloaded": "Raise max_concurrency or deadline, lower depth, or add a backup.",
 }
 
 

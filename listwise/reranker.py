@@ -1,21 +1,22 @@
 """The front door."""
 
-import asyncio
 import copy
 import time
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from listwise.pipeline import telemetry
+from listwise.pipeline.cache import OutcomeStore
 from listwise.pipeline.pipeline import Pipeline, Trace, revisions_under
 from listwise.pipeline.planning import Plan
 from listwise.pipeline.settings import RerankerSettings
 from listwise.policies import Threshold
 from listwise.runtime.batch import map_in_order
-from listwise.runtime.loops import SHARED_LOOP
-from listwise.runtime.threads import PerProcess, in_thread
+from listwise.runtime.loops import SHARED_LOOP, computed
+from listwise.runtime.threads import PerProcess
 from listwise.scorers.base import Scorer
 from listwise.types.declaring import settings_from, taking
 from listwise.types.request import (
@@ -26,8 +27,9 @@ from listwise.types.request import (
     RequestLike,
     as_request,
 )
-from listwise.types.result import RerankFailed, Result
+from listwise.types.result import BatchStopped, RerankFailed, Result
 from listwise.types.values import as_count
+from listwise.types.verdict import LIGHT_COUNT
 
 __all__ = ["Reranker", "RerankerSettings", "Trace"]
 
@@ -45,6 +47,7 @@ class Reranker:
     def __init__(self, scorer: Scorer | None = None, **settings: Any) -> None:
         self.settings = settings_from(RerankerSettings, {"scorer": scorer} | settings, self)
         self._loaded: PerProcess[bool] = PerProcess()
+        self._cache: PerProcess[OutcomeStore] = PerProcess()
         self._counters: PerProcess[telemetry.Counters] = PerProcess()
 
     def rerank(
@@ -63,9 +66,8 @@ class Reranker:
         is_cold = not self._loaded.value
         with telemetry.span("listwise.rerank") as describe:
             pipeline = self._open(request, time.monotonic())
-            if is_cold:
-                SHARED_LOOP.run_blocking(pipeline.wait_for_models())
-            trace = pipeline.finish(SHARED_LOOP.run_blocking(pipeline.run_stages()))
+            outcomes = SHARED_LOOP.run_blocking(pipeline.run_stages(is_cold=is_cold))
+            trace = pipeline.finish(outcomes)
             return self._reported(trace, describe).result
 
     async def arerank(
@@ -92,10 +94,11 @@ class Reranker:
     def rerank_many(
         self, requests: Iterable[RequestLike | None], *, concurrency: int | None = None
     ) -> Generator[Result, None, None]:
-        """Stream results in input order. Each request's deadline starts when its turn comes.
+        """Stream results in input order. Waits for the model do not count against deadlines.
 
         By default, as many run at once as the scorers can work on. A source that is waiting for
-        its next request can yield None, to let finished results out meanwhile.
+        its next request can yield None, to let finished results out meanwhile. Raises
+        `BatchStopped` when the model is out of reach for good.
         """
 
         async def rerank(request: RequestLike) -> Result:
@@ -105,36 +108,56 @@ class Reranker:
         self.warm_up()
         return map_in_order(rerank, requests, concurrency or self.capacity())
 
-    async def atrace(self, request: RequestLike) -> Trace:
-        """Rerank as in a batch, and keep the whole ranking from before the policies and after."""
-        return await self._arerank(request, in_batch=True, whole=True)
+    async def atrace(self, request: RequestLike, *, in_batch: bool = False) -> Trace:
+        """Rerank, and keep the whole ranking from before the policies and after them."""
+        return await self._arerank(request, in_batch=in_batch, whole=True)
 
     async def _arerank(
         self, request: RequestLike, *, in_batch: bool = False, whole: bool = False
     ) -> Trace:
-        # Failing fast would waste a batch's input, so it waits for an open circuit or a model.
-        is_patient = in_batch or not self._loaded.value
-        if in_batch and (wait := max(s.seconds_unavailable() for s in self.settings.scorers)):
-            await asyncio.sleep(wait)
+        is_cold = not self._loaded.value
+        is_light = not is_cold and self._is_light(request)
         with telemetry.span("listwise.rerank") as describe:
-            pipeline = await in_thread(self._open, request, time.monotonic(), whole)
-            if is_patient:
-                await pipeline.wait_for_models()
-            trace = await in_thread(pipeline.finish, await pipeline.run_stages())
-            return self._reported(trace, describe)
+            pipeline = await computed(
+                self._open, request, time.monotonic(), whole, is_light=is_light
+            )
+            outcomes = await pipeline.run_stages(is_cold=is_cold, in_batch=in_batch)
+            trace = await computed(pipeline.finish, outcomes, is_light=is_light)
+            return self._reported(trace, describe, in_batch)
+
+    def _is_light(self, request: RequestLike) -> bool:
+        """A short list, and no code of the user's, which could take any time."""
+        given = (
+            request.get("candidates")
+            if isinstance(request, dict)
+            else getattr(request, "candidates", None)
+        )
+        settings = self.settings
+        has_more_to_do = settings.policies or settings.filters.predicates or settings.evidence
+        return isinstance(given, list) and len(given) <= LIGHT_COUNT and not has_more_to_do
 
     def _open(self, request: RequestLike, started: float, whole: bool = False) -> Pipeline:
         checked, paused = as_request(request), time.monotonic()
         self.warm_up()  # off the clock
-        return Pipeline(self.settings, checked, started + time.monotonic() - paused, whole=whole)
+        started += time.monotonic() - paused
+        cache = (
+            self._cache.get(partial(OutcomeStore, limits))
+            if (limits := self.settings.cache)
+            else None
+        )
+        return Pipeline(self.settings, checked, started, cache, whole=whole)
 
-    def _reported(self, trace: Trace, describe: telemetry.Describe) -> Trace:
+    def _reported(
+        self, trace: Trace, describe: telemetry.Describe, in_batch: bool = False
+    ) -> Trace:
         result, failure = trace.result, trace.failure
         describe(trace_id=result.trace_id, model=result.revisions.model, status=result.status)
         describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
         with self._counters.lock():
             self._counters.get(telemetry.Counters).add(result)
-        if failure and self.settings.on_failure == "raise":
+        if failure and in_batch and trace.dooms_batch:
+            raise BatchStopped(failure.cause, failure.detail, result)
+        if failure and self.settings.on_failure == "raise" and result.ordered_by != "backup":
             raise RerankFailed(failure.cause, failure.detail, result) from failure.__cause__
         if failure:
             telemetry.warn(result, failure)
@@ -151,8 +174,8 @@ class Reranker:
         return Reranker(**dict(self.settings) | changes)
 
     def capacity(self) -> int:
-        """How many requests can run at once before they only wait for each other."""
-        return min(scorer.capacity() for scorer in self.settings.scorers)
+        """How many requests at once keep every stage's model busy."""
+        return sum(scorer.capacity() for scorer in self.settings.usual_scorers)
 
     @property
     def counters(self) -> telemetry.Counters:

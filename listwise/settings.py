@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from listwise.errors import UsageError, checking
-from listwise.pipeline.settings import RequestSettings, Shortlist
+from listwise.pipeline.settings import RequestSettings, Shortlist, one_or_several
 from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
@@ -41,11 +41,38 @@ else:
 REMOTE_KEYS = frozenset(_remote_keys)
 
 
-class Settings(RemoteKeys, RequestSettings):
+class ScorerKeys(RemoteKeys):
+    """One scorer. Without `model`, it is the cross-encoder."""
+
+    cross_encoder: CrossEncoderSettings = CrossEncoderSettings()
+
+    def remote_scorer(self, **inherited: Any) -> RemoteScorer | None:
+        given = {k: v for k, v in self if k in REMOTE_KEYS and v is not None}
+        if not self.model:
+            if given:
+                raise UsageError(f"{min(given)} is a setting of an LLM, so name a model as well.")
+            return None
+        if (kind := given.pop("kind", "llm")) not in REMOTE_SCORERS:
+            raise UsageError(f"Unknown kind {kind!r}; use one of {', '.join(REMOTE_SCORERS)}.")
+        return REMOTE_SCORERS[kind](**given | ({} if self.record or self.replay else inherited))
+
+
+def _backup_named(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    return {} if given.replace("_", "-") == "cross-encoder" else {"model": given}
+
+
+_Backup = Annotated[ScorerKeys, BeforeValidator(_backup_named, ScorerKeys | str)]
+
+
+class Settings(ScorerKeys, RequestSettings):
     """Keys are named as the arguments are. Without `model`, the cross-encoder is the scorer."""
 
     format: Literal[1] = 1
-    cross_encoder: CrossEncoderSettings = CrossEncoderSettings()
+    backup: Annotated[tuple[_Backup, ...], BeforeValidator(one_or_several)] = flag(
+        (), "A model to try if the first fails, or cross-encoder. Repeatable."
+    )
     schedule: str = flag("sliding", "sliding (the default), dealt or consensus.")
     window: Count | None = flag(None, "Passages in one call. By default 20.")
     step: Count | None = flag(None, "How far a sliding window moves. By default half a window.")
@@ -89,7 +116,8 @@ class Settings(RemoteKeys, RequestSettings):
             "shortlist": shortlist.size if shortlist else None,
             "shortlist_fuse": bool(shortlist and shortlist.fuse),
         }
-        for scorer in given.scorers:
+        table["backup"] = list(map(_describe, given.backup))
+        for scorer in given.usual_scorers:
             table |= _describe(scorer)
         # By way of JSON, which fails now, and not on loading, for a function with no import path.
         return cls.from_table(cls.from_table(table).as_table())
@@ -105,21 +133,35 @@ class Settings(RemoteKeys, RequestSettings):
             changes = {"record": None, "replay": None} | changes
         return self.from_table(dict(self) | changes)
 
+    @property
+    def calls_out(self) -> bool:
+        """Whether there is a remote scorer, and so anything to record."""
+        return bool(self.model or any(each.model for each in self.backup))
+
     def build(self) -> Reranker:
-        remote = {k: v for k, v in self if k in REMOTE_KEYS and v is not None}
-        if remote and not self.model:
-            raise UsageError(f"{min(remote)} is a setting of an LLM, so name a model as well.")
-        if (kind := remote.pop("kind", "llm")) not in REMOTE_SCORERS:
-            raise UsageError(f"Unknown kind {kind!r}; use one of {', '.join(REMOTE_SCORERS)}.")
         if self.shortlist_fuse and not self.shortlist:
             raise UsageError("shortlist_fuse needs a shortlist.")
         local = CrossEncoder(**dict(self.cross_encoder))
+        only_for_backups = (
+            {"record": None, "replay": None} if self.calls_out and not self.model else {}
+        )
         return Reranker(
-            REMOTE_SCORERS[kind](**remote) if remote else local,
+            self.model_copy(update=only_for_backups).remote_scorer() or local,
+            backup=[
+                self._backup(each, number, local) for number, each in enumerate(self.backup, 1)
+            ],
             schedule=schedule_named(self.schedule, self.window, self.step),
             shortlist=self.shortlist and Shortlist(self.shortlist, local, self.shortlist_fuse),
             **{name: getattr(self, name) for name in RequestSettings.model_fields},
         )
+
+    def _backup(self, keys: ScorerKeys, number: int, local: CrossEncoder) -> Scorer:
+        """It records beside the first scorer, in a folder of its own, as it may share its name."""
+        modes = {"record": self.record, "replay": self.replay}
+        folders = {mode: Path(each, f"backup-{number}") for mode, each in modes.items() if each}
+        if "cross_encoder" in keys.model_fields_set and keys.cross_encoder != self.cross_encoder:
+            local = CrossEncoder(**dict(keys.cross_encoder))
+        return keys.remote_scorer(**folders) or local
 
 
 def _describe(scorer: Scorer) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import sys
 import typer
 
 from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
-from listwise.cli.console import BAD_USAGE, FELL_BACK, complain
+from listwise.cli.console import BAD_USAGE, FELL_BACK, complain, err
 from listwise.errors import UsageError
 from listwise.storage import noting_reads
-from listwise.types.result import RerankFailed
+from listwise.types.result import BatchStopped, RerankFailed
 
 app = typer.Typer(
     help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",
@@ -36,6 +36,8 @@ def main() -> None:
         sys.exit(BAD_USAGE)
     except RerankFailed as error:
         complain(error)
+        if isinstance(error, BatchStopped):
+            err.print("Finished work is kept: continue with --resume, or run an experiment again.")
         sys.exit(FELL_BACK)
     except BrokenPipeError:  # as under `| head`
         _abandon_output()

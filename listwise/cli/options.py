@@ -15,6 +15,8 @@ from listwise.types.values import Value
 
 Command = Callable[..., None]
 _BY_NAME = inspect.Parameter.KEYWORD_ONLY
+# A file gives these a table, and a flag only their short form.
+_PARSED_AS = {"backup": list[str], "cache": bool}
 
 
 def with_flags(
@@ -47,7 +49,8 @@ def _flags_of(model: type[Value], panel: str) -> Iterator[inspect.Parameter]:
         if field.json_schema_extra:
             shown_in = "Model" if name in REMOTE_KEYS else panel
             option = typer.Option(help=field.description, rich_help_panel=shown_in)
-            annotation = Annotated[(_parsed_type(field.annotation) or str) | None, option]  # type: ignore[valid-type]
+            parsed: Any = _PARSED_AS.get(name) or _parsed_type(field.annotation) or str
+            annotation = Annotated[parsed | None, option]
             yield inspect.Parameter(name, _BY_NAME, default=None, annotation=annotation)
 
 

@@ -43,7 +43,7 @@ def progress_bars() -> Iterator[OnProgress]:
 @contextmanager
 def with_transcripts(settings: Settings, wanted: bool) -> Iterator[Settings]:
     """A model's exact input is read from a recording, so make one that lasts for this command."""
-    if not (wanted and settings.model) or settings.record or settings.replay:
+    if not (wanted and settings.calls_out) or settings.record or settings.replay:
         yield settings
         return
     with TemporaryDirectory(prefix="listwise-") as folder:

@@ -14,7 +14,8 @@ from listwise.types.values import digest
 
 _MAY_CHANGE = {
     "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",
-    "on_failure", "record", "replay", "prompt",  # the prompt counts by its digest, not its path
+    "on_failure", "record", "replay", "backup", "cache",
+    "prompt",  # the prompt counts by its digest, not its path
 }  # fmt: skip
 # Format 1 spelt these out, with None where they were not set. Later settings count only when set.
 _FORMAT_1_KEYS = (
@@ -33,7 +34,7 @@ def resume_keys(settings: Settings, reranker: Reranker) -> Callable[[RequestLine
             chosen["cross_encoder"]["precision"] = None
         if settings.filters.statuses is None:
             chosen["filters"]["statuses"] = ["active", "published"]
-        revisions = (each.revisions() for each in reranker.settings.scorers)
+        revisions = (each.revisions() for each in reranker.settings.usual_scorers)
         return digest([chosen, [each.model_dump(exclude={"settings"}) for each in revisions]])
 
     return lambda request: digest([of_run(), request.model_dump()])

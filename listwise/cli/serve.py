@@ -18,7 +18,7 @@ def serve(
         bool, typer.Option("--allow-anyone", help="Serve other machines with no key.")
     ] = False,
     max_body_mb: Annotated[int, typer.Option(min=1, help="A larger body gets a 413.")] = 16,
-    max_in_flight: Annotated[int, typer.Option(min=1, help="More requests get a 429.")] = 256,
+    max_in_flight: Annotated[int, typer.Option(min=1, help="More requests get a 429.")] = 2048,
 ) -> None:
     """Serve Cohere's rerank protocol. If LISTWISE_API_KEY is set, callers must send it."""
     from listwise.integrations.server import run

@@ -23,7 +23,7 @@ from listwise.storage import FilePath, read_toml
 from listwise.types.budget import Spend
 from listwise.types.values import digest
 
-_OF_AN_LLM = {*REMOTE_KEYS, "shortlist", "shortlist_fuse"}
+_OF_AN_LLM = {*REMOTE_KEYS, "shortlist", "shortlist_fuse", "backup"}
 
 
 class ExperimentFile(Options):
@@ -96,7 +96,7 @@ class Experiment:
             yield study
 
     def _recorded(self, settings: Settings, replay: bool, dry: bool) -> Settings:
-        if not settings.model or settings.replay:
+        if not settings.calls_out or settings.replay:
             return settings
         folder = Path(settings.record or self.recordings / _folder_name(settings))
         if replay:
@@ -126,10 +126,10 @@ def _folder_name(settings: Settings) -> str:
     A fixture's key holds neither the endpoint nor the time allowed. In one folder, a second
     server would never be asked, and a tight deadline would be met with a loose one's answers.
     """
-    names = {"provider", "deadline", "attempt_timeout", "retries"}
+    names = {"provider", "deadline", "attempt_timeout", "retries", "backup"}
     if settings.budget.reduce_depth:  # the depth that time allowed is recorded too
         names |= {"budget", "schedule", "window", "step", "max_concurrency"}
     limits = settings.model_dump(mode="json", include=names, exclude_defaults=True)
     key = [(settings.base_url or "").rstrip("/"), limits]
-    model = re.sub(r"[^\w.-]+", "-", settings.model or "").strip(".-")[:60]
+    model = re.sub(r"[^\w.-]+", "-", settings.model or "backups").strip(".-")[:60]
     return f"{model}-{digest(key)[:8]}"

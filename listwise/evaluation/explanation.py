@@ -81,6 +81,8 @@ def _story(seen: Trace, request: Request, position: int) -> Iterator[tuple[str, 
         order = result.ordered_by.replace("_", " ")
         used = "the order so far" if result.rerank_applied else f"the {order}'s order"
         yield result.status.capitalize(), f"The request met {result.reason}, so {used} stands."
+    if item.backup:
+        yield "Backup", f"Rank {item.backup.rank}{_at(item.backup.score)}."
     if item.model_rank:
         yield "Model", f"Rank {item.model_rank}{_at(item.model_score)}."
     yield from _after_the_model(item, seen)
@@ -99,7 +101,9 @@ def _before_the_model(item: Item, seen: Trace) -> Iterator[tuple[str, str]]:
             return
         in_line = place.rank
     if in_line > budgets.depth:
-        cause = ", to which the budget lowered it" if budgets.depth_reduced_from else ""
+        cause = (
+            ", to which the budget or the deadline lowered it" if budgets.depth_reduced_from else ""
+        )
         yield "Depth", f"Beyond the depth of {budgets.depth}{cause}, so the model never saw it."
     if item.cut:
         yield "Cut", f"For the model: {_shortened(item.cut)}"

@@ -57,6 +57,8 @@ class Operation(Value):
     fallback_by_cause: dict[Cause, float]
     truncation_rate: float = Field(description="Of the passages that a model read, those cut.")
     query_truncation_rate: float
+    depth_reduced_rate: float = Field(0.0, description="Lowered by the budget or the deadline.")
+    reused_calls: int = Field(0, description="Answered from a recording or a cache, at no cost.")
     echo_rate: float | None = Field(description="Answers that repeat the order shown.")
     calls: int
     input_tokens: int

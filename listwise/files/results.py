@@ -60,8 +60,9 @@ class ResultFile:
     def holds_work(self) -> bool:
         return self.path.is_file() and self.path.stat().st_size > 0
 
-    def finished(self) -> Iterator[tuple[str, Result]]:
+    def finished(self) -> Iterator[tuple[str, Result, bytes]]:
         """Yield the whole lines already there, which new results will then follow."""
+        self._kept_bytes = 0
         with self.path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n") and _START.startswith(line[: len(_START)]):
@@ -69,8 +70,12 @@ class ResultFile:
                 if line.strip():
                     place = f"{self.path}:{number}"
                     record = parse_json(line.decode("utf-8-sig", "replace"), self.path, number)
-                    yield place, _as_result(record, place)
+                    yield place, _as_result(record, place), line
                 self._kept_bytes += len(line)
+
+    def release_for_replacing(self) -> None:
+        if os.name == "nt":  # it cannot replace a file that is open; elsewhere the lock stays on
+            self._file.close()
 
     def trim(self) -> None:
         """Drop whatever the file holds beyond the results that `finished` has yielded."""

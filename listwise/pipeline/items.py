@@ -1,16 +1,16 @@
-"""Lays the first stage, the shortlist and the model over one another to make the ranked items."""
+"""Lays the orders of a request's stages over one another, to make the ranked items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
 
 from listwise.pipeline.stage import StageOutcome
+from listwise.pipeline.stages import Outcomes
 from listwise.policies.chain import rank_score
 from listwise.policies.fusion import reciprocal_ranks
 from listwise.types.request import Candidate
-from listwise.types.result import FirstStage, Item, ShortlistPlace, Status
+from listwise.types.result import Item, Orderer, Placing, Status
 from listwise.types.verdict import to_unit
 
 
@@ -19,9 +19,14 @@ class Rankings:
     candidates: Sequence[Candidate]
     eligible: Sequence[int]
     """The positions that passed the hard filters."""
-    shortlist: StageOutcome | None
-    model: StageOutcome
+    outcomes: Outcomes
     fuse: bool
+
+    @cached_property
+    def model(self) -> StageOutcome:
+        """A backup ranks the whole request, so nothing of a partial order is kept beside it."""
+        model = self.outcomes.model
+        return replace(model, order=(), seen=frozenset()) if self.outcomes.backup else model
 
     @property
     def status(self) -> Status:
@@ -30,10 +35,12 @@ class Rankings:
         return "partial" if self.model.order else "fallback"
 
     @property
-    def ordered_by(self) -> Literal["model", "shortlist", "first_stage"]:
+    def ordered_by(self) -> Orderer:
         if self.status != "fallback":
             return "model"
-        return "shortlist" if self.shortlist and self.shortlist.order else "first_stage"
+        if self.outcomes.backup:
+            return "backup"
+        return "shortlist" if self._shortlist_ranks else "first_stage"
 
     @cached_property
     def has_model_scores(self) -> bool:
@@ -47,8 +54,10 @@ class Rankings:
 
     @property
     def within_depth(self) -> frozenset[str]:
-        """What the model was to rank; or the shortlist, if it failed before the model's turn."""
-        stage = self.shortlist if self.shortlist and not self.shortlist.order else self.model
+        """What the model was to rank; or its backup; or a shortlist that failed first."""
+        shortlist = self.outcomes.shortlist
+        failed_early = shortlist if shortlist and not shortlist.order else None
+        stage = self.outcomes.backup or failed_early or self.model
         return frozenset(stage.offered[: stage.depth])
 
     def items(self, limit: int | None) -> list[Item]:
@@ -61,8 +70,8 @@ class Rankings:
     @cached_property
     def _order(self) -> list[str]:
         """Each layer orders the head that it covers, and leaves the rest to the one below."""
-        head, picked = self.model.order, self.shortlist.order if self.shortlist else []
-        if self.fuse:
+        head, picked = (self.outcomes.backup or self.model).order, list(self._shortlist_ranks)
+        if self.fuse and not self.outcomes.backup:
             head = list(reciprocal_ranks([head, picked[: len(head)]]))
         return list(dict.fromkeys([*head, *picked, *self._positions]))
 
@@ -73,8 +82,11 @@ class Rankings:
 
     @cached_property
     def _shortlist_ranks(self) -> dict[str, int]:
-        picked = self.shortlist.order if self.shortlist else []
-        return {each: rank for rank, each in enumerate(picked, 1)}
+        return _ranks_in(self.outcomes.shortlist)
+
+    @cached_property
+    def _backup_ranks(self) -> dict[str, int]:
+        return _ranks_in(self.outcomes.backup)
 
     def _item(self, item_id: str, rank: int) -> Item:
         position = self._positions[item_id]
@@ -85,13 +97,8 @@ class Rankings:
             score = 0.0 if model_score is None else to_unit(model_score, self.model.scale)
         else:
             score = rank_score(rank, len(self._order))
-        place = None
-        if self.shortlist and item_id in self._shortlist_ranks:
-            place = ShortlistPlace(
-                rank=self._shortlist_ranks[item_id],
-                score=self.shortlist.scores.get(item_id),
-                cut=self.shortlist.cuts.get(item_id),
-            )
+        picked = _place(item_id, self.outcomes.shortlist, self._shortlist_ranks)
+        backup = _place(item_id, self.outcomes.backup, self._backup_ranks)
         cut = self.model.cuts.get(item_id) if model_rank else None
         return Item(
             id=item_id,
@@ -101,14 +108,27 @@ class Rankings:
             seen=model_rank is not None,
             model_rank=model_rank,
             model_score=model_score,
-            first_stage=FirstStage(
-                rank=position + 1,
-                score=candidate.score,
-                channel=candidate.channel,
-                hits=candidate.hits,
-            ),
-            shortlist=place,
-            truncated=bool(cut or (place and place.cut)),
+            first_stage={
+                "rank": position + 1,
+                "score": candidate.score,
+                "channel": candidate.channel,
+                "hits": candidate.hits,
+            },
+            shortlist=picked,
+            backup=backup,
+            truncated=bool(cut or (picked and picked.cut) or (backup and backup.cut)),
             cut=cut,
             given=candidate,
         )
+
+
+def _ranks_in(stage: StageOutcome | None) -> dict[str, int]:
+    return {each: rank for rank, each in enumerate(stage.order if stage else (), 1)}
+
+
+def _place(item_id: str, stage: StageOutcome | None, ranks: dict[str, int]) -> Placing | None:
+    if not (stage and item_id in ranks):
+        return None
+    return Placing(
+        rank=ranks[item_id], score=stage.scores.get(item_id), cut=stage.cuts.get(item_id)
+    )

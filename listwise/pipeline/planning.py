@@ -1,6 +1,7 @@
 """Which windows a schedule will ask about, what they will spend, and how deep it can go."""
 
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,7 @@ class Plan:
 
     calls_per_round: tuple[int, ...] = ()
     spend: Spend = Spend()  # noqa: RUF009  (frozen)
+    depth: int = 0
     first_request: dict[str, Any] | None = field(default=None, repr=False)
     """The body of the first call, exactly as an LLM would be sent it."""
 
@@ -39,22 +41,32 @@ class Planner:
         schedule = Sliding() if self.session.max_window is None else self.schedule
         return Walker(schedule.walk(count, self.window_size(count)))
 
-    def plan(self, count: int) -> Plan:
-        rounds = self.walker(count).finish(lambda window: window)
-        estimates = (self.session.estimate(len(each)) for windows in rounds for each in windows)
-        return Plan(tuple(map(len, rounds)), sum(estimates, Spend()))
+    def rounds(self, count: int) -> tuple[int, ...]:
+        """The calls in each."""
+        if self.session.max_window is None:
+            return (1,)
+        return tuple(map(len, self.walker(count).finish(lambda window: window)))
 
-    def affordable_depth(self, count: int, budget: Budget, spent: Spend) -> int:
-        """How many of `count` passages to rerank. Fails before any call if the caps forbid it."""
+    def spend_per_round(self, count: int) -> list[Spend]:
+        rounds = self.walker(count).finish(lambda window: window)
+        return [sum((self.session.estimate(len(w)) for w in each), Spend()) for each in rounds]
+
+    def plan(self, count: int) -> Plan:
+        return Plan(self.rounds(count), sum(self.spend_per_round(count), Spend()), count)
+
+    def affordable_depth(self, count: int, budget: Budget, besides: Callable[[int], Spend]) -> int:
+        """How many of `count` passages to rerank. Fails before any call if the caps forbid it.
+
+        `besides` is what the other stages spend, if this one goes to a depth.
+        """
         depth = count
         if budget.reduce_depth:
 
             def too_deep(depth: int) -> bool:
                 plan = self.plan(depth)
-                # One window is always tried, or an endpoint that was once slow could never recover.
                 is_one_window = depth <= self.window_size(count)
-                has_time = is_one_window or self.session.has_time_for(plan.calls_per_round)
-                return not has_time or budget.exceeded_by(spent + plan.spend) is not None
+                has_time = is_one_window or self.session.had_time_for(plan.calls_per_round)
+                return not has_time or budget.exceeded_by(besides(depth) + plan.spend) is not None
 
             if too_deep(count):
                 depths = range(min(2, count), count + 1)
@@ -64,6 +76,6 @@ class Planner:
             if budget.max_cost and spend.input_tokens and spend.cost is None:
                 model = self.session.revisions().model
                 raise UsageError(f"max_cost needs a price for {model!r}; pass price=.")
-            if excess := budget.exceeded_by(spent + spend):
+            if excess := budget.exceeded_by(besides(depth) + spend):
                 raise ScorerFailure("over_budget", excess)
         return depth

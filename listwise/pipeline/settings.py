@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from listwise.errors import UsageError
+from listwise.pipeline.cache import Cache
 from listwise.policies import BuiltInPolicy, EvidenceBudget, Filters, Policy, Threshold
 from listwise.schedules import Schedule, Sliding, schedule_named
 from listwise.scorers.base import Scorer
@@ -63,6 +64,21 @@ def _as_policy(given: Any, built_in: Any, info: ValidationInfo) -> Any:
     return built_in({"kind": given} if isinstance(given, str) else given)
 
 
+def _as_cache(given: object) -> object:
+    return (Cache() if given else None) if isinstance(given, bool) else given
+
+
+def one_or_several(given: object) -> object:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+def default_depth(scorer: Scorer) -> int | None:
+    return _DEFAULT_DEPTH if scorer.costs_money or scorer.max_window else None
+
+
+_AnyScorer = Annotated[InstanceOf[Scorer], BeforeValidator(_checked_scorer)]
+
+
 class RequestSettings(Value):
     """Those that read the same as a `Reranker`'s arguments and in a settings file."""
 
@@ -81,6 +97,9 @@ class RequestSettings(Value):
         (), description="Rules applied after the model, in this order."
     )
     evidence: EvidenceBudget | None = Field(None, description="Also select passages to cite.")
+    cache: Annotated[Cache | None, BeforeValidator(_as_cache, Cache | bool | None)] = flag(
+        None, "Reuse the ranking for a repeated request, for ten minutes."
+    )
 
     @field_validator("policies", mode="before")
     @classmethod
@@ -95,9 +114,8 @@ class RerankerSettings(RequestSettings):
 
     model_config = ConfigDict(allow_inf_nan=True)  # for a deadline
 
-    scorer: Annotated[InstanceOf[Scorer], BeforeValidator(_checked_scorer)] = Field(
-        default_factory=CrossEncoder
-    )
+    scorer: _AnyScorer = Field(default_factory=CrossEncoder)
+    backup: Annotated[tuple[_AnyScorer, ...], BeforeValidator(one_or_several)] = ()
     schedule: Annotated[
         InstanceOf[Schedule],
         BeforeValidator(lambda given: schedule_named(given) if isinstance(given, str) else given),
@@ -108,11 +126,14 @@ class RerankerSettings(RequestSettings):
     ] = None
 
     @property
-    def scorers(self) -> list[Scorer]:
-        """In the order of their stages."""
+    def usual_scorers(self) -> list[Scorer]:
+        """Those that every request goes through, in that order."""
         return [self.shortlist.scorer, self.scorer] if self.shortlist else [self.scorer]
 
     @property
+    def scorers(self) -> list[Scorer]:
+        return [*self.usual_scorers, *self.backup]
+
+    @property
     def max_depth(self) -> int | None:
-        first = self.scorers[0]
-        return self.depth or (_DEFAULT_DEPTH if first.costs_money or first.max_window else None)
+        return self.depth or default_depth(self.usual_scorers[0])

@@ -26,13 +26,15 @@ class Counters:
     """Fallbacks and partial results, by cause."""
     calls: Counter[str] = field(default_factory=Counter)
     """By outcome, so it includes the faults that a retry or a re-ask made good."""
+    reused: Counter[str] = field(default_factory=Counter)
+    """Calls that were not made again, by where their answers came from."""
     threshold: Counter[str] = field(default_factory=Counter)
     """Requests that a threshold found "sufficient" or "insufficient"."""
 
     def add(self, result: Result) -> None:
-        calls = result.calls + (result.shortlist.calls if result.shortlist else ())
         self.requests[result.status] += 1
-        self.calls.update(call.outcome for call in calls)
+        self.calls.update(call.outcome for call in result.every_call if not call.reused)
+        self.reused.update(call.reused for call in result.every_call if call.reused)
         if result.reason:
             self.reasons[result.reason] += 1
         if result.insufficient_evidence is not None:
@@ -41,14 +43,23 @@ class Counters:
 
 def warn(result: Result, failure: ScorerFailure) -> None:
     what = "is partial" if result.status == "partial" else "fell back"
+    what += " to a backup" if result.ordered_by == "backup" else ""
     logger.warning("Rerank %r %s: %s", result.trace_id, what, str(failure))
 
 
 @cache
-def tracer() -> Any:
+def opentelemetry() -> Any:
     try:
         from opentelemetry import trace
     except ImportError:
+        return None
+    return trace
+
+
+def tracer() -> Any:
+    """None until the application has set tracing up. Even spans that go nowhere take time."""
+    trace = opentelemetry()
+    if not trace or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return None
     return trace.get_tracer("listwise")
 
@@ -56,11 +67,11 @@ def tracer() -> Any:
 @contextmanager
 def span(name: str, **attributes: object) -> Iterator[Describe]:
     """Open a span if OpenTelemetry is installed. Yields a function that adds attributes."""
-    if tracer() is None:
+    if (tracing := tracer()) is None:
         yield lambda **_: None
         return
     # Recording an exception would export its chain, which may quote a passage.
-    with tracer().start_as_current_span(
+    with tracing.start_as_current_span(
         name, record_exception=False, set_status_on_exception=False
     ) as current:
 

@@ -36,8 +36,9 @@ class EvidenceBudget(Value):
         for item in items[: self.max_passages]:
             label = _label(item)
             frame = count(f"\n\n[{label}] ") + 1
-            fields, tokens = cutter.for_prompt(view.passage(item.candidate).fields, left - frame)
+            fields, share = cutter.for_prompt(view.passage(item.candidate).fields, left - frame)
             text, cut = join_fields(fields), None
+            tokens = round(cutter.measure(text, left - frame) / share)
             if tokens > left - frame:
                 if left - frame < (_MIN_USEFUL_TOKENS if citations else 1):
                     break

@@ -1,13 +1,12 @@
 """Event loops in the background, and the ways onto them."""
 
 import asyncio
-from collections.abc import Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future
-from contextvars import Context
 from typing import Any, TypeVar
 
 from listwise.errors import UsageError
-from listwise.runtime.threads import PerProcess, result_of, start_thread
+from listwise.runtime.threads import PerProcess, in_thread, result_of, start_thread
 
 T = TypeVar("T")
 
@@ -27,12 +26,12 @@ class LoopThread:
         return asyncio.run_coroutine_threadsafe(_unlogged(work), self._loop.get(self._start))
 
     def run(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        """Await `work` from any loop. A socket would keep the caller's context, so it gets none."""
-        return asyncio.wrap_future(Context().run(self.submit, work))
+        """Await `work` from any loop."""
+        return asyncio.wrap_future(self.submit(work))
 
     def run_blocking(self, work: Coroutine[Any, Any, T]) -> T:
         """Wait for `work` from any other thread."""
-        if self._loop.value and asyncio._get_running_loop() is self._loop.value:
+        if self.is_current():
             work.close()
             raise UsageError("A blocking call from inside a scorer would deadlock; await arerank.")
         running = self.submit(work)
@@ -40,6 +39,9 @@ class LoopThread:
             return result_of(running)
         finally:
             running.cancel()  # after Ctrl-C
+
+    def is_current(self) -> bool:
+        return self._loop.value is not None and asyncio._get_running_loop() is self._loop.value
 
     def _start(self) -> asyncio.AbstractEventLoop:
         # Made on another thread, because gevent would bind it to the caller's.
@@ -61,12 +63,21 @@ class LoopThread:
 SHARED_LOOP = LoopThread("listwise")
 
 
+async def computed(work: Callable[..., T], *arguments: object, is_light: bool) -> T:
+    """Do CPU work on a thread. On a caller's own loop, light work costs less where it is."""
+    if is_light and not SHARED_LOOP.is_current():
+        return work(*arguments)
+    return await in_thread(work, *arguments)
+
+
 async def stop(tasks: Collection[asyncio.Task[Any]]) -> None:
     """Cancel tasks and wait for them, but briefly: one that will not stop must not hold us up."""
     running = [task for task in tasks if task.cancel()]
     for task in tasks:
         task.add_done_callback(_mark_seen)
     if running:
+        await asyncio.sleep(0)  # enough for most, and a busy loop's every turn is slow
+    if running := [task for task in running if not task.done()]:
         _, stubborn = await asyncio.wait(running, timeout=_CLEAN_UP_SECONDS)
         for task in stubborn:
             task.cancel()

@@ -1,7 +1,7 @@
 """The scorer interface. The pipeline knows a scorer by this alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from pydantic import Field
 
 from listwise.errors import ScorerFailure
 from listwise.text.narrowing import Keep
+from listwise.transport.admission import Admission
 from listwise.transport.ledger import Account, Ledger
+from listwise.transport.recording import Recording
 from listwise.types.budget import Spend
 from listwise.types.result import Revisions
 from listwise.types.values import Value
@@ -22,6 +24,7 @@ class Defaults(Value):
 
     keep: Keep = "best_first"
     multilingual: bool = Field(True, description="A shortlist chooses its model by language.")
+    keyed_last_try: bool = Field(True, description="After two bad permutations, ask for scores.")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ class VisibleRequest:
     passages: Sequence[Passage]
     language: str | None = None
     defaults: Defaults = field(default_factory=Defaults)
+
+
+class Demand(NamedTuple):
+    """What a request asks of a model that others share."""
+
+    queue: Admission
+    slots: int
+    size_at: Callable[[int], int]
+    """The size of one call, at a depth."""
 
 
 class Scorer(ABC):
@@ -45,8 +57,11 @@ class Scorer(ABC):
     """If so, its depth is limited by default, and as a shortlist it counts against the budget."""
     pointwise = False
     """Whether it reads each passage alone, so that their order cannot sway it."""
-    replaying = False
-    """Whether answers come from a recording, which then also says when time ran out."""
+    recording: Recording | None = None
+
+    @property
+    def replaying(self) -> bool:
+        return bool(self.recording and self.recording.replaying)
 
     @abstractmethod
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
@@ -71,10 +86,6 @@ class Scorer(ABC):
     def capacity(self) -> int:
         """How many requests it can work on before they only wait for each other."""
         return 8
-
-    def seconds_unavailable(self) -> float:
-        """For how long it is going to refuse all work."""
-        return 0.0
 
     def load(self) -> None:
         """Import, download and probe. It may block and be repeated; no deadline is running."""
@@ -102,9 +113,21 @@ class Session:
         """The most that one call on a window of this size can spend."""
         return Spend(calls=1)
 
-    def has_time_for(self, calls_per_round: Sequence[int]) -> bool:
-        """Whether these rounds are likely to end before the deadline."""
+    def demand(self, passages: Sequence[Passage]) -> Demand | None:
+        """None if requests do not wait for each other, as far as we know."""
+        return None
+
+    def had_time_for(self, calls_per_round: Sequence[int]) -> bool:
+        """False where a recording of format 1 says that these rounds would have been late."""
         return True
+
+    def has_recorded(self, window: Sequence[Passage]) -> bool:
+        """Whether an answer from an earlier run is at hand."""
+        return False
+
+    def dooms_batch(self, failure: ScorerFailure) -> bool:
+        """Whether later requests would only fail in the same way."""
+        return False
 
     def preview(self, window: Sequence[Passage]) -> dict[str, Any] | None:
         """The body that would be sent for this window, if any."""
@@ -126,10 +149,10 @@ class OpenWindow(NamedTuple):
 
 
 # Beside `score` and not in it, so that it passes through a subclass's override or a wrapper.
-current_window: ContextVar[OpenWindow] = ContextVar("listwise_window")
+current_window: ContextVar[OpenWindow | None] = ContextVar("listwise_window", default=None)
 
 
 def current_session(scorer: Scorer) -> Session | None:
     """None when the scorer is called directly, or by another scorer."""
-    window = current_window.get(None)
+    window = current_window.get()
     return window.session if window and window.session.scorer is scorer else None

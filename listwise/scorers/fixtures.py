@@ -1,13 +1,15 @@
 """What a recording keeps besides its calls, so that a replay asks the same questions."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from listwise.errors import ReplayMiss
+from listwise.errors import Cause, ReplayMiss
 from listwise.scorers.base import Defaults
 from listwise.transport.recording import Fixture, Recording
 from listwise.types.values import digest
+from listwise.types.verdict import Passage
 
 
 class _WithProfile(Fixture):
@@ -17,7 +19,7 @@ class _WithProfile(Fixture):
         if not (isinstance(stored, dict) and stored.get("format") == 1):
             return stored
         renamed = {"profile" if key == "facts" else key: each for key, each in stored.items()}
-        then = {"defaults": Defaults(keep="head", multilingual=False)}
+        then = {"defaults": Defaults(keep="head", multilingual=False, keyed_last_try=False)}
         return renamed | then if "defaults" in cls.model_fields else renamed
 
 
@@ -35,8 +37,24 @@ class RequestFixture(_WithProfile):
 
     kind: Literal["request"] = "request"
     profile: dict[str, Any] | None = Field(None, description="Assumed, as the server was down.")
-    turns: int | None = Field(None, description="How many calls in a row were likely to fit.")
-    timed_out: bool = Field(False, description="The deadline passed before the first call.")
+    turns: int | None = Field(None, description="Format 1: how many calls in a row would fit.")
+    timed_out: bool = Field(False, description="Format 1: time ran out before the first call.")
+
+
+class StageFixture(Fixture):
+    """What the clock decided in one stage of a request. Most have nothing to note, and no file."""
+
+    kind: Literal["stage"] = "stage"
+    depth: int | None = Field(None, description="Lowered, since the model was too slow.")
+    deadline: float | None = Field(None, description="The one that lowered it.")
+    cause: Cause | None = Field(None, description="Why it ended, where no recorded call says.")
+    detail: str = ""
+    was_started: bool = Field(False, description="Whether it had got as far as a plan.")
+
+
+def openings_of(passages: Iterable[Passage]) -> list[tuple[str, int, str]]:
+    """Enough to tell requests apart, however long their texts."""
+    return [(each.id, len(each.text), each.text[:200]) for each in passages]
 
 
 def read_endpoint(recording: Recording, model: str) -> EndpointFixture | None:

@@ -16,13 +16,14 @@ from listwise.runtime.loops import SHARED_LOOP
 from listwise.runtime.threads import PerProcess, in_thread
 from listwise.scorers.base import (
     Defaults,
+    Demand,
     Scorer,
     Session,
     VisibleRequest,
     current_session,
     current_window,
 )
-from listwise.scorers.fixtures import EndpointFixture, RequestFixture, read_endpoint
+from listwise.scorers.fixtures import EndpointFixture, RequestFixture, openings_of, read_endpoint
 from listwise.scorers.validation import check_verdict
 from listwise.transport.attempts import Question
 from listwise.transport.connection import PROBE_SECONDS, Client, Connection, Profile
@@ -34,9 +35,6 @@ from listwise.types.declaring import Folder, flag, settings_from
 from listwise.types.result import Revisions
 from listwise.types.values import digest
 from listwise.types.verdict import Passage, Verdict
-
-# A call may take this much longer than the recent average and still be expected to fit.
-_PACE_MARGIN = 1.25
 
 
 class RemoteSettings(Target):
@@ -55,8 +53,8 @@ class RemoteScorer(Scorer):
         self.settings = given = settings_from(self.settings_type, {"model": model} | settings, self)
         if given.record and given.replay:
             raise UsageError("Give record or replay, not both.")
-        self.replaying, folder = bool(given.replay), given.replay or given.record
-        self.recording = Recording(Path(folder).absolute(), self.replaying) if folder else None
+        folder = given.replay or given.record
+        self.recording = Recording(Path(folder).absolute(), bool(given.replay)) if folder else None
         self._connection: PerProcess[Connection] = PerProcess()
 
     @abstractmethod
@@ -64,7 +62,7 @@ class RemoteScorer(Scorer):
         """Make the client. It may block, and is never called for a replay."""
 
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
-        window, ids = current_window.get(None), tuple(each.id for each in candidates)
+        window, ids = current_window.get(), tuple(each.id for each in candidates)
         account = window.account if window else Account(Ledger(), 1, 1, ids)
         session = of_request = current_session(self)
         if not (isinstance(session, RemoteSession) and session.is_ready_for(query, candidates)):
@@ -75,7 +73,11 @@ class RemoteScorer(Scorer):
             await session.start(candidates, len(candidates), account.ledger)
             if (session.max_window or math.inf) < len(candidates):
                 raise ScorerFailure("context_overflow", f"{len(ids)} passages do not fit at once")
-        return await session.ask(candidates, account)
+        hidden = current_window.set(None)  # or a socket opened now would keep the request alive
+        try:
+            return await session.ask(candidates, account)
+        finally:
+            current_window.reset(hidden)
 
     @abstractmethod
     def open(self, request: VisibleRequest) -> "RemoteSession": ...
@@ -102,13 +104,7 @@ class RemoteScorer(Scorer):
     def capacity(self) -> int:
         return self.settings.max_concurrency or self.profile(self.stored()).concurrency
 
-    def seconds_unavailable(self) -> float:
-        connection = self._connection.value
-        return connection.endpoint.breaker.seconds_open(self.settings.retries) if connection else 0
-
     def load(self) -> None:
-        import tenacity  # noqa: F401
-
         profile = self.profile(self.stored())
         if not self.replaying and not self.connection().probe_after and not profile.confirmed:
             SHARED_LOOP.run_blocking(self.connection().discover())
@@ -156,6 +152,7 @@ class RemoteSession(Session, ABC):
         self.observed = Observed()
         self._connection = None if scorer.replaying else scorer.connection()
         self._turns: int | None = None
+        self._window = 20
 
     @abstractmethod
     def question(self, window: Sequence[Passage]) -> Question[Verdict]: ...
@@ -164,7 +161,7 @@ class RemoteSession(Session, ABC):
         """Whatever comes before the first question, once `passages` and `profile` are known."""
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
-        self.passages = {each.id: each for each in passages}
+        self.passages, self._window = {each.id: each for each in passages}, window
         recording = self.scorer.recording
         name = f"request-{self._request_key()}" if recording else ""
         if not self._connection:
@@ -174,27 +171,17 @@ class RemoteSession(Session, ABC):
             if noted.profile:
                 self.profile = self.scorer.profile_type.model_validate(noted.profile)
             self._turns = noted.turns
-            return await self.prepare(window)
-
-        noted = RequestFixture(timed_out=True)
-        try:
+        else:
             await self._learn_about_server(self._connection, ledger)
-            await self.prepare(window)
-            assumed = None if self.profile.confirmed else self.profile.model_dump(mode="json")
-            noted = RequestFixture(profile=assumed, turns=self._turns)
-        except UsageError:
-            noted = RequestFixture()
-            raise
-        finally:
             if recording:
-                recording.write(None if noted == RequestFixture() else noted, name)
+                assumed = RequestFixture(profile=self.profile.model_dump(mode="json"))
+                recording.write(None if self.profile.confirmed else assumed, name)
+        await self.prepare(window)
 
     async def _learn_about_server(self, connection: Connection, ledger: Ledger) -> None:
         if not self.profile.confirmed:  # it was down when we loaded, so ask again, but briefly
             seconds = min(PROBE_SECONDS, ledger.seconds_left / 3)
             self.profile = await SHARED_LOOP.run(connection.discover(seconds))
-        if ledger.budget.reduce_depth and (pace := connection.endpoint.seconds_per_call):
-            self._turns = int(ledger.seconds_left / (pace * _PACE_MARGIN))
         recording, model = self.scorer.recording, self.scorer.settings.model
         if recording and not (self._stored and self._stored.profile.get("confirmed")):
             profile = self.profile.model_dump(mode="json")
@@ -217,7 +204,23 @@ class RemoteSession(Session, ABC):
             answered = (each.adaptations for each in retrier.attempts if each.reply)
             self.observed.adaptations.update(*answered)
 
-    def has_time_for(self, calls_per_round: Sequence[int]) -> bool:
+    def demand(self, passages: Sequence[Passage]) -> Demand | None:
+        if not self._connection:
+            return None
+        # Characters stand in for tokens: only which calls are alike matters.
+        size = sum(min(len(each.text), 4000) for each in passages) // max(1, len(passages))
+        queue, slots = self._connection.endpoint.queue, self._connection.slots
+        return Demand(queue, slots, lambda depth: size * min(depth, self._window) + 1)
+
+    def has_recorded(self, window: Sequence[Passage]) -> bool:
+        recording = self.scorer.recording
+        return bool(recording and recording.has_answer(self.question(window).digest))
+
+    def dooms_batch(self, failure: ScorerFailure) -> bool:
+        limits = self.scorer.settings.retries
+        return bool(self._connection and self._connection.endpoint.dooms_batch(failure, limits))
+
+    def had_time_for(self, calls_per_round: Sequence[int]) -> bool:
         at_once = self.scorer.settings.max_concurrency or self.profile.concurrency
         turns = sum(math.ceil(calls / at_once) for calls in calls_per_round)
         return self._turns is None or turns <= self._turns
@@ -226,6 +229,5 @@ class RemoteSession(Session, ABC):
         return self.question(window).body(())
 
     def _request_key(self) -> str:
-        openings = [(each.id, len(each.text), each.text[:200]) for each in self.passages.values()]
-        revisions = self.scorer.revisions()
+        openings, revisions = openings_of(self.passages.values()), self.scorer.revisions()
         return digest([revisions.model, revisions.prompt_digest, self.query[:10_000], openings])

@@ -58,6 +58,8 @@ def check_ids(named: Sequence[object], ids: Sequence[str]) -> None:
     """Require `named` to be a permutation of `ids`. Messages count passages from 1, as shown."""
     if not named:
         raise ScorerFailure("schema", "the list is empty")
+    if len(named) == len(ids) and set(map(type, named)) == {str} and set(named) == set(ids):
+        return
     if not all(isinstance(each, str) for each in named):
         raise ScorerFailure("schema", "an ID is not a string")
     counts = Counter(named)

@@ -1,7 +1,7 @@
 """Shortens a passage to a token limit: deterministically, between characters, for any tokenizer."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -31,13 +31,13 @@ class Cutter:
     query: str = ""
     keep: Keep = "head"
 
-    def for_prompt(self, fields: Mapping[str, str], limit: int) -> tuple[dict[str, str], int]:
-        """Make safe all of a passage that could end up within `limit`, and measure the whole."""
+    def for_prompt(self, fields: Mapping[str, str], limit: int) -> tuple[dict[str, str], float]:
+        """Make safe all of a passage that could end up within `limit`, and say what share it is."""
         safe, share = {}, 1.0
         for name, text in fields.items():
             part, part_share = self.narrow(text, limit, self.keep if name == "text" else "head")
             safe[name], share = for_prompt(part), min(share, part_share)
-        return safe, round(self.measure(self.render(safe), limit) / share)
+        return safe, share
 
     def narrow(self, text: str, limit: int, keep: Keep) -> tuple[str, float]:
         chars = 2 * max(limit, 1) * MAX_CHARS_PER_TOKEN
@@ -50,11 +50,7 @@ class Cutter:
         return {gram.strip() for gram in grams(self.query)}
 
     def measure(self, text: str, limit: int) -> int:
-        """Count tokens: exactly where the text may fit `limit`, else by extrapolation."""
-        sample = text[: max(limit, 1) * MAX_CHARS_PER_TOKEN]
-        if len(sample) == len(text):
-            return self.count(text)
-        return max(limit + 1, self.count(sample) * len(text) // len(sample))
+        return measure_each([text], limit, lambda texts: [self.count(texts[0])])[0]
 
     def cut(self, fields: Mapping[str, str], tokens: int, limit: int) -> tuple[str, Cut]:
         """Fit a passage that measures `tokens` into `limit`. Returns its text and the report."""
@@ -88,6 +84,18 @@ class Cutter:
                 return piece
             chars = min(chars, len(piece)) * limit // tokens - 1
         return ""
+
+
+def measure_each(
+    texts: Sequence[str], limit: int, count_each: Callable[[Sequence[str]], list[int]]
+) -> list[int]:
+    """Count tokens: exactly where a text may fit `limit`, else by extrapolation."""
+    most = max(limit, 1) * MAX_CHARS_PER_TOKEN
+    counts = count_each([text[:most] for text in texts])
+    return [
+        count if len(text) <= most else max(limit + 1, count * len(text) // most)
+        for text, count in zip(texts, counts, strict=True)
+    ]
 
 
 def terms(text: str) -> set[str]:

@@ -11,6 +11,7 @@ from listwise.types.verdict import Passage
 
 DEFAULT_FIELDS = ("title", "text")
 
+_LISTS = (list, tuple)
 _METADATA = "metadata."
 _CANDIDATE_FIELDS = (
     "title",
@@ -73,10 +74,11 @@ class View:
     def passage(self, candidate: Candidate) -> Passage:
         fields = {}
         for name in self._of_candidate:
-            value = read_field(candidate, name)
-            if isinstance(value, list | tuple):
+            if (value := read_field(candidate, name)) is None:
+                continue
+            if isinstance(value, _LISTS):
                 value = (" > " if name == "heading_path" else ", ").join(map(str, value))
-            text = "" if value is None else str(value)
+            text = str(value)
             if len(text) > MAX_TEXT_CHARS:
                 raise UsageError(f"A candidate's {name} is over {MAX_TEXT_CHARS:,} characters.")
             if text:

@@ -34,6 +34,8 @@ def without_controls(text: str) -> str:
 
 def plain(text: str) -> str:
     """Text that any tokenizer accepts too. Lines and indents stay, and huge gaps close up."""
+    if text.isprintable() and " " * 41 not in text:  # then its only white space is the space
+        return text.strip()
     text = without_controls(text)
     return _LONG_GAP.sub(lambda gap: "\n" if "\n" in gap[0] else " ", text).strip()
 
@@ -44,7 +46,8 @@ def for_prompt(text: str) -> str:
     A prompt's own structure starts at the left margin, so indenting every further line leaves
     no delimiter to forge. Labels and chat markers get a space inside them and stay readable.
     """
-    text = _CHAT_MARKER.sub(r"\g<0> ", _LABEL.sub(r"[ \1 ]", plain(text)))
+    if "[" in (text := plain(text)) or "<" in text:
+        text = _CHAT_MARKER.sub(r"\g<0> ", _LABEL.sub(r"[ \1 ]", text))
     return text.replace("\n", "\n  ")
 
 

@@ -1,9 +1,11 @@
 """Token counting that needs no network."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 from listwise.errors import UsageError
@@ -13,7 +15,16 @@ DEFAULT_ENCODING = "o200k_base"
 ENCODINGS = (DEFAULT_ENCODING, "cl100k_base")
 
 
-TokenCounter = Callable[[str], int]
+_SEPARATOR = "<|endoftext|>"
+
+
+@dataclass(frozen=True)
+class TokenCounter:
+    each: Callable[[Sequence[str]], list[int]]
+    """Counts many at once, since each trip into a tokenizer hands over the interpreter's lock."""
+
+    def __call__(self, text: str) -> int:
+        return self.each([text])[0]
 
 
 def litellm_folder() -> Path:
@@ -45,7 +56,19 @@ def _tiktoken_counter(name: str) -> TokenCounter:
         )
     with environment_with({"TIKTOKEN_CACHE_DIR": str(folder)}, insist=True):
         encoding = tiktoken.get_encoding(name)
-    return lambda text: len(encoding.encode_ordinary(text))
+
+    def each(texts: Sequence[str]) -> list[int]:
+        if len(texts) < 2 or any(_SEPARATOR in text for text in texts):
+            return [len(encoding.encode_ordinary(text)) for text in texts]
+        # What stands between two special tokens is encoded as it would be alone.
+        joined = _SEPARATOR.join([*texts, ""])
+        tokens = encoding.encode(joined, allowed_special={_SEPARATOR}, disallowed_special=())
+        ends = [-1]
+        for _ in texts:
+            ends.append(tokens.index(encoding.eot_token, ends[-1] + 1))
+        return [end - start - 1 for start, end in pairwise(ends)]
+
+    return TokenCounter(each)
 
 
 def _hub_counter(name: str) -> TokenCounter:
@@ -64,4 +87,6 @@ def _hub_counter(name: str) -> TokenCounter:
         ) from error
     tokenizer.no_truncation()
     tokenizer.no_padding()
-    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
+    return TokenCounter(
+        lambda texts: [len(tokenizer.encode(t, add_special_tokens=False)) for t in texts]
+    )

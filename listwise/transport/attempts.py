@@ -35,6 +35,7 @@ class Fault(Value):
     detail: str = ""
     retryable: bool = False
     retry_after: float | None = None
+    waited_out: bool = Field(False, description="A batch waited, and did not count it as a try.")
     adaptation: str | None = Field(
         None,
         description="The change to try next. Format 1 calls it lesson.",
@@ -53,6 +54,9 @@ class CallFailed(ScorerFailure):
         self.server_said = server_said
         self.sent = True
 
+    def revise(self, **changes: Any) -> None:
+        self.fault = self.fault.model_copy(update=changes)
+
 
 class Interrupted(Exception):
     """A question got no answer because its request was over, through no fault of its own."""
@@ -70,11 +74,7 @@ class Attempt(BaseModel):
     seconds: float = 0.0
     reply: Reply | None = None
     fault: Fault | None = None
-
-    @cached_property
-    def charge_key(self) -> object:
-        """Its own in the ledger. Two windows with equal texts would share `key`."""
-        return object()
+    rivals: list["Attempt"] = Field([], description="Tries that raced this one, and lost.")
 
     @property
     def outcome(self) -> CallOutcome:
@@ -109,6 +109,6 @@ class Question(ABC, Generic[T]):
         """A further change to the body that might get past this rejection."""
         return None
 
-    def again(self, failure: ScorerFailure) -> "Question[T] | None":
-        """What to ask, once, after a reply that was not valid."""
+    def again(self, failure: ScorerFailure, reply: Reply) -> "Question[T] | None":
+        """What to ask after a reply that was not valid, if anything."""
         return None

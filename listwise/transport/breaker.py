@@ -2,7 +2,7 @@
 
 import time
 
-from listwise.transport.attempts import CallFailed
+from listwise.transport.ledger import Origin
 from listwise.transport.retrying import Retries
 
 
@@ -13,25 +13,35 @@ class Breaker:
     """
 
     def __init__(self) -> None:
-        self._failures = 0
+        self.up_at: float | None = None
+        """When the latest call that was answered was sent."""
+        self.down_since = 0.0
+        self.failed: dict[int, Origin] = {}
+        """The requests that have failed since the server last showed life."""
         self._last_failure_at = 0.0
-        self._last_request: object = None
 
-    def seconds_open(self, limits: Retries) -> float:
-        if self._failures < limits.breaker_failures:
+    def seconds_open(self, limits: Retries, origin: Origin) -> float:
+        if len(self.failed) < limits.breaker_failures or self._spares(origin):
             return 0.0
         return max(0.0, self._last_failure_at + limits.breaker_cooldown - time.monotonic())
 
-    def check(self, limits: Retries) -> None:
-        if self.seconds_open(limits):
-            detail = f"after {limits.breaker_failures} failed requests in a row"
-            raise CallFailed("circuit_open", detail)
+    def _spares(self, origin: Origin) -> bool:
+        """While all failures are one tenant's or one query's, others may still be served."""
+        tenants = {each.tenant for each in self.failed.values()}
+        queries = {each.query for each in self.failed.values()}
+        return len(self.failed) > 1 and (
+            (len(tenants) == 1 and origin.tenant not in tenants)
+            or (len(queries) == 1 and origin.query not in queries)
+        )
 
-    def note_answer(self) -> None:
-        self._failures, self._last_request = 0, None
+    def note_life(self, answered_at: float | None = None) -> None:
+        self.failed = {}
+        if answered_at is not None:
+            self.up_at = max(answered_at, self.up_at or 0)
 
-    def note_failure(self, request: object, sent_at: float) -> None:
-        """Calls that were in flight together are one blip, and one request may just be poison."""
-        if sent_at > self._last_failure_at and request != self._last_request:
-            self._failures += 1
-            self._last_failure_at, self._last_request = time.monotonic(), request
+    def note_failure(self, origin: Origin, sent_at: float) -> None:
+        """Calls that were in flight together are one blip, and a request counts only once."""
+        if sent_at >= self._last_failure_at:
+            self._last_failure_at = time.monotonic()
+            self.down_since = self.down_since if self.failed else self._last_failure_at
+            self.failed = dict([*self.failed.items(), (origin.request, origin)][-1000:])

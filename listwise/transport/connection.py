@@ -1,25 +1,29 @@
 """One scorer's way to its endpoint. This is where a call crosses to the shared loop."""
 
 import asyncio
+import math
 import time
 import weakref
 from abc import ABC, abstractmethod
-from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import Field
 
 from listwise.runtime.loops import SHARED_LOOP
+from listwise.transport.admission import Booking
 from listwise.transport.attempts import Attempt, CallFailed, Interrupted, Question, Reply
 from listwise.transport.endpoint import endpoint_named
-from listwise.transport.ledger import Ledger
+from listwise.transport.hedging import Departure, Try, race
+from listwise.transport.ledger import NO_LIMIT, Account
 from listwise.transport.target import Target
 from listwise.types.values import Value, digest
 
 PROBE_SECONDS = 2.0
 _PROBE_AGAIN_SECONDS = 5.0
-_MIN_ATTEMPT_SECONDS = 30.0
+# While the pace is unknown, a call gets at least this long before it is raced, or given up.
+_LEAST_BEFORE_RACE, _LEAST_BEFORE_TIMEOUT = 2.0, 30.0
 
 
 class Profile(Value):
@@ -48,6 +52,8 @@ class Client(ABC):
 
 
 class Connection:
+    is_reused = False
+
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._target = client, target
         self.profile = client.profile
@@ -76,66 +82,90 @@ class Connection:
         if not self._calls and not self._probing.locked():
             await self._client.close()
 
-    async def wait(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    @property
+    def slots(self) -> int:
+        return self._target.max_concurrency or self.profile.concurrency
+
+    async def wait(self, seconds: float, account: Account) -> None:
+        waits = account.ledger.waits
+        await (SHARED_LOOP.run(waits.sleep(seconds)) if waits else asyncio.sleep(seconds))
 
     async def carry(
-        self, question: Question[Any], attempts: list[Attempt], ledger: Ledger
+        self, question: Question[Any], attempts: list[Attempt], account: Account
     ) -> Reply:
-        attempt = attempts[-1]
-        ledger.reserve(attempt.charge_key, question.most_spent)
+        ledger, queue, booking = account.ledger, self.endpoint.queue, account.booking
+        if not (booking and booking.queue is queue):  # called directly, or by another scorer
+            booking = ledger.booking(queue, self.slots, question.most_spent.input_tokens)
         on_trial = {e.fault.adaptation for e in attempts if e.fault and e.fault.adaptation}
-        # Either the shared loop sets it and sends, or we cancel it and nothing is sent.
-        departure: Future[tuple[float, frozenset[str]]] = Future()
+        departures: list[Departure] = []
+
+        def begin() -> Try:
+            ledger.reserve(departure := Departure(), question.most_spent)
+            kind = "hedge" if departures else "retry" if len(attempts) > 1 else "first"
+            departures.append(departure)
+            sending = self._send(question, on_trial, kind, account, booking, departure)
+            return Try(departure, SHARED_LOOP.run(sending))
+
+        def another() -> Try | None:
+            has_tries = len(departures) < min(self._target.retries.attempts, self.slots)
+            return begin() if has_tries and ledger.can_spare(question.most_spent) else None
+
         try:
-            try:
-                sending = self._send(question, on_trial, len(attempts) == 1, ledger, departure)
-                return await SHARED_LOOP.run(sending)
-            finally:
-                if not departure.cancel():
-                    sent_at, adaptations = departure.result()
-                    attempt.sent, attempt.seconds = True, time.monotonic() - sent_at
-                    attempt.adaptations = tuple(sorted(adaptations))
+            overdue_after = partial(self._overdue_after, booking, min(ledger.seconds, NO_LIMIT))
+            return await race(attempts[-1], begin(), another, overdue_after)
         except CallFailed as failure:
-            attempt.sent &= failure.sent
-            changes: dict[str, Any] = {}
-            if adaptation := question.adaptation_for(failure, attempt.adaptations):
-                changes = {"adaptation": adaptation, "retryable": True}
-            elif (failure.fault.retry_after or 0) >= ledger.seconds_left:
-                changes = {"retryable": False}
+            if adaptation := question.adaptation_for(failure, attempts[-1].adaptations):
+                failure.revise(adaptation=adaptation, retryable=True)
             said = self._redact(failure.server_said)
-            raise CallFailed(server_said=said, **dict(failure.fault) | changes) from None
+            raise CallFailed(server_said=said, **dict(failure.fault)) from None
+        finally:
+            for each in departures:
+                ledger.release(each)
+            booking.is_over |= booking is not account.booking
+
+    def _overdue_after(self, booking: Booking, deadline: float) -> tuple[float, float]:
+        usual = self.endpoint.queue.pace.expect(booking.size)
+        if usual and usual.overdue:  # with plenty of time, a hiccup is not worth a second call
+            return max(usual.overdue, min(deadline / 20, _LEAST_BEFORE_RACE)), math.inf
+        least = max(_LEAST_BEFORE_RACE, 4 * usual.seconds if usual else 0)
+        return max(deadline / 2, least), min(max(deadline / 50, 0.01), 1)
 
     async def _send(
         self,
         question: Question[Any],
         on_trial: set[str],
-        is_first_try: bool,
-        ledger: Ledger,
-        departure: Future[tuple[float, frozenset[str]]],
+        kind: str,
+        account: Account,
+        booking: Booking,
+        departure: Departure,
     ) -> Reply:
-        endpoint, target = self.endpoint, self._target
+        endpoint, limits, ledger = self.endpoint, self._target.retries, account.ledger
 
         def check_breaker() -> None:
-            if is_first_try:  # retries are few, and one that succeeds closes the breaker early
-                endpoint.breaker.check(target.retries)
+            # Retries are few, and one that succeeds closes the breaker early.
+            is_exempt = kind == "retry" or (booking.waits and not endpoint.is_lost(limits))
+            if not is_exempt and endpoint.breaker.seconds_open(limits, ledger.origin):
+                detail = f"after {limits.breaker_failures} failed requests in a row"
+                raise CallFailed("circuit_open", detail)
 
         check_breaker()
-        async with endpoint.slot(target.max_concurrency or self.profile.concurrency):
+        async with endpoint.queue.slot(booking, account.round, is_hedge=kind == "hedge"):
             check_breaker()
             if ledger.seconds_left <= 0:
                 raise Interrupted
             body = question.body(adaptations := self._adaptations | on_trial)
             departure.set_result((time.monotonic(), adaptations))
-            with endpoint.watching(ledger.deadline):
-                reply = await self._call(body, ledger)
+            with endpoint.watching(booking, ledger.origin, limits):
+                reply = await self._call(body, booking, min(ledger.seconds, NO_LIMIT))
         self._adaptations |= on_trial  # only now that they have led to an answer
         model = reply.model and self._redact(reply.model)
         return reply.model_copy(update={"text": self._redact(reply.text), "model": model or None})
 
-    async def _call(self, body: dict[str, Any], ledger: Ledger) -> Reply:
+    async def _call(self, body: dict[str, Any], booking: Booking, deadline: float) -> Reply:
         # A slow model gets the benefit of a long deadline, and a hung call still gets a retry.
-        limit = self._target.attempt_timeout or max(_MIN_ATTEMPT_SECONDS, ledger.seconds / 2)
+        usual = self.endpoint.queue.pace.expect(booking.size)
+        least = 2 * usual.overdue if usual and usual.overdue else _LEAST_BEFORE_TIMEOUT
+        limit = self._target.attempt_timeout or max(least, deadline / 2)
         self._calls += 1
         try:
             async with asyncio.timeout(limit):

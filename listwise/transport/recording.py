@@ -17,7 +17,7 @@ from listwise.errors import REPLY_CAUSES, ReplayMiss, ScorerFailure, checking
 from listwise.storage import read_json, write_atomically
 from listwise.text.safety import for_terminal
 from listwise.transport.attempts import Attempt, CallFailed, Interrupted, Question, Reply
-from listwise.transport.ledger import Ledger
+from listwise.transport.ledger import Account
 from listwise.transport.retrying import Carrier, Retrier
 from listwise.types.values import Value
 
@@ -39,13 +39,16 @@ class CallsFixture(Fixture):
     attempts: list[Attempt]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Playback:
     """Stands in for a connection. It never waits."""
 
     stored: CallsFixture
+    is_reused: bool
 
-    async def carry(self, question: Question[T], attempts: list[Attempt], ledger: Ledger) -> Reply:
+    async def carry(
+        self, question: Question[T], attempts: list[Attempt], account: Account
+    ) -> Reply:
         if len(attempts) > len(self.stored.attempts):
             if self.stored.ending == "cancelled":
                 raise Interrupted
@@ -57,6 +60,7 @@ class Playback:
         if now.key != then.key:
             raise _miss(now.request, then.request)
         now.adaptations, now.sent, now.seconds = then.adaptations, then.sent, then.seconds
+        now.rivals = then.rivals
         # A bad reply is validated again, not taken on trust; a failed call fails as it did.
         if then.fault and then.fault.cause not in REPLY_CAUSES:
             now.reply = then.reply
@@ -65,7 +69,7 @@ class Playback:
             raise Interrupted
         return then.reply
 
-    async def wait(self, seconds: float) -> None:
+    async def wait(self, seconds: float, account: Account) -> None:
         pass
 
 
@@ -81,7 +85,7 @@ class Recording:
         name = question.digest
         if stored := self.read(CallsFixture, f"call-{name}") if live else self.find(name):
             try:
-                return await retrier.ask(question, Playback(stored))
+                return await retrier.ask(question, Playback(stored, is_reused=bool(live)))
             except ScorerFailure:
                 if stored.ending == "cancelled":  # the failure came too late to count
                     raise Interrupted from None
@@ -100,6 +104,9 @@ class Recording:
         finally:
             fixture = CallsFixture(ending=ending, attempts=retrier.attempts)
             self.write(fixture, f"{'call' if ending == 'answered' else 'failed'}-{name}")
+
+    def has_answer(self, input_digest: str) -> bool:
+        return (self.folder / f"call-{input_digest}.json").is_file()
 
     def find(self, input_digest: str) -> CallsFixture | None:
         """The attempts at a question, by the `input_digest` of its first call."""

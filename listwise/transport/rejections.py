@@ -11,6 +11,8 @@ from typing import Any
 from listwise.errors import Cause
 from listwise.transport.attempts import CallFailed
 
+SPENT_QUOTA = ", the quota is spent"
+
 _OVERFLOW = re.compile(
     r"exceed_context_size|context_length_exceeded|ContextWindowExceeded|maximum context length"
     r"|(prompt|input) is too long|input token count.{0,40}exceeds"
@@ -21,7 +23,7 @@ _CONTEXT_SIZE = re.compile(r'(?:"n_ctx":|context length is|tokens >|tokens allow
 _PROMPT_SIZE = re.compile(
     r'(?:"n_prompt_tokens":|resulted in|request has|too long:|token count \() ?(\d{1,9})'
 )
-_SPENT_QUOTA = re.compile(
+_NO_QUOTA = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded"
     r"|usage_limit_exceeded|credit balance is too low"
 )
@@ -37,8 +39,8 @@ def call_failure(status: int, said: str, headers: Mapping[str, str]) -> CallFail
 
     if status in (401, 403) or _BAD_KEY.search(said):
         return failed("auth")
-    if status == 402 or _SPENT_QUOTA.search(said):
-        return failed("rate_limited", ", the quota is spent")
+    if status == 402 or _NO_QUOTA.search(said):
+        return failed("rate_limited", SPENT_QUOTA)
     if status == 429:
         return failed("rate_limited", retryable=True, retry_after=_retry_after(headers))
     if status == 413 or _OVERFLOW.search(said):

@@ -1,19 +1,17 @@
-"""Gets one question answered: retries for a failed call, and one re-ask for a bad reply."""
+"""Gets one question answered: retries for a failed call, and asking again after a bad reply."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from listwise.errors import REPLY_CAUSES, ScorerFailure
 from listwise.transport.attempts import Attempt, CallFailed, Fault, Question, Reply
-from listwise.transport.ledger import Account, Ledger
+from listwise.transport.ledger import Account
 from listwise.types.budget import Spend
 from listwise.types.values import Count, Value, digest
-
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
 
 T = TypeVar("T")
 
@@ -24,22 +22,29 @@ class Retries(Value):
     """How hard to try when a call fails in a way that can pass."""
 
     attempts: Count = 3
-    """For each window, the first included. A re-ask comes on top."""
+    """For each window, the first included. Re-asks come on top. It limits racing tries too."""
     backoff: NonNegativeFloat = 0.25
     """The longest first wait, in seconds. Waits are random, and their ceiling doubles."""
     breaker_failures: Count = 5
     """When this many requests in a row meet an outage, calls to the endpoint stop."""
     breaker_cooldown: PositiveFloat = 5.0
     """For this many seconds."""
+    batch_patience: NonNegativeFloat = 300.0
+    """The seconds that a batch waits for a rate limit or an outage before it stops."""
 
 
 class Carrier(Protocol):
     """Where attempts go: to a `Connection`, or to the `Playback` of a recording."""
 
-    async def carry(self, question: Question[T], attempts: list[Attempt], ledger: Ledger) -> Reply:
+    is_reused: bool
+    """Whether its answers were paid for in an earlier run."""
+
+    async def carry(
+        self, question: Question[T], attempts: list[Attempt], account: Account
+    ) -> Reply:
         """Make the last of `attempts`, and note in it how it was sent."""
 
-    async def wait(self, seconds: float) -> None: ...
+    async def wait(self, seconds: float, account: Account) -> None: ...
 
 
 @dataclass
@@ -53,49 +58,39 @@ class Retrier(Generic[T]):
 
     async def ask(self, question: Question[T], carrier: Carrier) -> T:
         self.account.is_itemised = True
-        try:
-            return await self._with_retries(question, carrier)
-        except ScorerFailure as failure:
-            if failure.cause not in REPLY_CAUSES or not (again := question.again(failure)):
-                raise
-            return await self._with_retries(again, carrier)
+        while True:
+            try:
+                return await self._attempt(question, carrier)
+            except ScorerFailure as failure:
+                reply, fault = self.attempts[-1].reply, self.attempts[-1].fault
+                if (
+                    reply
+                    and failure.cause in REPLY_CAUSES
+                    and (again := question.again(failure, reply))
+                ):
+                    question = again
+                    continue
+                if not (fault and fault.retryable and self._has_tries()):
+                    raise
+            if not fault.adaptation:
+                await carrier.wait(self._backoff(fault.retry_after or 0), self.account)
 
-    async def _with_retries(self, question: Question[T], carrier: Carrier) -> T:
-        from tenacity import AsyncRetrying, retry_if_exception
-
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(self._may_retry),
-            wait=self._backoff,
-            sleep=carrier.wait,
-            reraise=True,
-        )
-        try:
-            return await retrying(self._attempt, question, carrier)
-        finally:
-            # It refers to itself, and would keep the whole request alive until a full collection.
-            retrying.iter_state.reset()
-
-    def _may_retry(self, error: BaseException) -> bool:
+    def _has_tries(self) -> bool:
         # Adaptations come on top of the limit. There are few, and each is tried once.
         faults = [each.fault for each in self.attempts if each.fault and each.fault.retryable]
-        has_tries = sum(fault.adaptation is None for fault in faults) < self.retries.attempts
-        return isinstance(error, CallFailed) and error.fault.retryable and has_tries
+        return sum(not (f.adaptation or f.waited_out) for f in faults) < self.retries.attempts
 
-    def _backoff(self, state: "RetryCallState") -> float:
-        from tenacity import wait_random_exponential
-
-        fault = self.attempts[-1].fault
-        if fault is None or fault.adaptation:
-            return 0
-        backoff = wait_random_exponential(self.retries.backoff, _MAX_BACKOFF_SECONDS)
-        hint = fault.retry_after or 0
-        return hint + min(backoff(state), max(0, self.account.ledger.seconds_left - hint) / 2)
+    def _backoff(self, hint: float) -> float:
+        """The server's hint, and a random wait that leaves time for the call."""
+        ceiling = self.retries.backoff * 2 ** min(len(self.attempts) - 1, 30)
+        spare = max(0, self.account.ledger.seconds_left - hint) / 2
+        return hint + random.uniform(0, min(ceiling, _MAX_BACKOFF_SECONDS, spare))
 
     async def _attempt(self, question: Question[T], carrier: Carrier) -> T:
         key = digest([question.digest, len(self.attempts) + 1])
         self.attempts.append(attempt := Attempt(key=key, request=question.request))
         try:
-            attempt.reply = await carrier.carry(question, self.attempts, self.account.ledger)
+            attempt.reply = await carrier.carry(question, self.attempts, self.account)
             return self.check(question.read(attempt.reply))
         except CallFailed as failure:
             attempt.fault = failure.fault
@@ -104,23 +99,26 @@ class Retrier(Generic[T]):
             attempt.fault = Fault(cause=failure.cause, detail=failure.detail)
             raise
         finally:
-            self._enter(attempt, question)
+            for each in (*attempt.rivals, attempt):
+                if each.sent:
+                    self._enter(each, question, carrier.is_reused)
 
-    def _enter(self, attempt: Attempt, question: Question[T]) -> None:
+    def _enter(self, attempt: Attempt, question: Question[T], is_reused: bool) -> None:
         reply, fault = attempt.reply or Reply(), attempt.fault
         cost = question.cost(reply) if attempt.reply else None
-        used = Spend(attempt.sent, reply.input_tokens or 0, reply.output_tokens or 0, cost)
+        used = Spend(1, reply.input_tokens or 0, reply.output_tokens or 0, cost)
         # A rejected call is free, but one that we gave up on may well be billed.
         is_rejected = not attempt.reply and fault and fault.cause not in ("timeout", "connection")
-        is_known = reply.input_tokens or is_rejected or not attempt.sent
-        self.account.ledger.charge(attempt.charge_key, used if is_known else question.most_spent)
-        if attempt.sent:
-            self.account.add_call(
-                input_digest=question.digest,
-                input_tokens=reply.input_tokens,
-                output_tokens=reply.output_tokens,
-                cost=cost,
-                seconds=attempt.seconds,
-                outcome=attempt.outcome,
-                detail=fault.detail if fault else "",
-            )
+        self.account.ledger.charge(
+            used if reply.input_tokens or is_rejected else question.most_spent
+        )
+        self.account.add_call(
+            input_digest=question.digest,
+            input_tokens=reply.input_tokens,
+            output_tokens=reply.output_tokens,
+            cost=cost,
+            seconds=attempt.seconds,
+            outcome=attempt.outcome,
+            detail=fault.detail if fault else "",
+            reused="recording" if is_reused else None,
+        )

@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PositiveInt,
+    ValidationError,
     field_validator,
     model_validator,
 )
@@ -27,6 +28,8 @@ MAX_NAME_CHARS = 2_048
 
 
 def _as_name(value: object) -> object:
+    if type(value) is str:
+        return value
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         value = int(value)  # one empty cell turns a whole column of pandas' into floats
     is_key = isinstance(value, Integral | UUID) and not isinstance(value, bool)
@@ -92,7 +95,7 @@ class Candidate(Value):
     valid_from: Moment | None = None
     valid_until: Moment | None = Field(None, description="The first instant it is invalid.")
 
-    metadata: dict[str, Any] = {}
+    metadata: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
@@ -196,8 +199,11 @@ def as_candidate(given: object, position: int) -> Candidate:
     fields = as_fields(given, _FIELD_NAMES, position)
     if is_missing(fields.get("id")):
         fields["id"] = position
-    with checking(f"Candidate {position}"):
+    try:
         return Candidate.model_validate(fields)
+    except ValidationError:  # entering `checking` for each of thousands would be slow
+        with checking(f"Candidate {position}"):
+            raise
 
 
 _FIELD_NAMES = frozenset(Candidate.model_fields)

@@ -10,6 +10,7 @@ from listwise.types.request import Candidate, ChannelHit
 from listwise.types.values import Value
 
 Status = Literal["reranked", "partial", "fallback"]
+Orderer = Literal["model", "backup", "shortlist", "first_stage"]
 CallOutcome = Literal["ok", "cancelled", Cause]
 
 
@@ -30,8 +31,8 @@ class FirstStage(Value):
     hits: tuple[ChannelHit, ...] = Field((), description="Each channel's view, after fusion.")
 
 
-class ShortlistPlace(Value):
-    """Where the shortlist's model put a candidate."""
+class Placing(Value):
+    """Where a shortlist's or a backup's model put a candidate."""
 
     rank: int
     score: float | None = None
@@ -58,7 +59,8 @@ class Item(Value):
     model_rank: int | None = None
     model_score: float | None = None
     first_stage: FirstStage
-    shortlist: ShortlistPlace | None = None
+    shortlist: Placing | None = None
+    backup: Placing | None = None
     truncated: bool = False
     cut: Cut | None = None
     notes: tuple[Note, ...] = ()
@@ -87,10 +89,11 @@ class Call(Value):
     seconds: float
     outcome: CallOutcome
     detail: str = ""
+    reused: Literal["cache", "recording"] | None = Field(None, description="Not made again.")
 
 
 class Usage(Value):
-    """What the calls added up to."""
+    """What the calls added up to, less those that were reused."""
 
     calls: int = 0
     rounds: int = 0
@@ -101,6 +104,7 @@ class Usage(Value):
 
     @classmethod
     def of(cls, calls: Sequence[Call], seconds: float) -> Self:
+        calls = [call for call in calls if not call.reused]
         billed = [call.cost for call in calls if call.outcome == "ok" or call.cost is not None]
         return cls(
             calls=len(calls),
@@ -138,15 +142,18 @@ class CandidateCounts(Value):
     received: int
     eligible: int = Field(description="What the hard filters left.")
     depth: int
-    depth_reduced_from: int | None = Field(None, description="Set when a budget lowered depth.")
+    depth_reduced_from: int | None = Field(
+        None, description="Set when the budget or the deadline lowered it."
+    )
     window: int | None = Field(None, description="The largest window that the scorer allowed.")
     top_n: int | None = None
 
 
-class ShortlistTrace(Value):
-    """The shortlist model's own layer of the request."""
+class StageRecord(Value):
+    """What a shortlist's or a backup's model did."""
 
-    size: int
+    size: int = Field(description="How many a shortlist picked, or a backup was to rank.")
+    reason: Cause | None = None
     usage: Usage
     revisions: Revisions
     calls: tuple[Call, ...]
@@ -186,7 +193,7 @@ class Result(Value):
     rerank_applied: bool
     reason: Cause | None = None
     detail: str = ""
-    ordered_by: Literal["model", "shortlist", "first_stage"]
+    ordered_by: Orderer
     score_kind: Literal["model", "rank"]
     items: tuple[Item, ...]
     dropped: tuple[Item, ...] = Field((), description="Removed by policies, with their notes.")
@@ -200,10 +207,20 @@ class Result(Value):
     usage: Usage
     revisions: Revisions
     calls: tuple[Call, ...] = ()
-    shortlist: ShortlistTrace | None = None
+    shortlist: StageRecord | None = None
+    backups: tuple[StageRecord, ...] = Field((), description="Those that were tried, in order.")
+    reused: bool = Field(
+        False, description="Whether an answer came from a cache or an earlier run."
+    )
     resume_key: str | None = Field(
         None, description="In an output file: a digest of the request and the settings."
     )
+
+    @property
+    def every_call(self) -> list[Call]:
+        """Those of the shortlist, the model and the backups."""
+        backups = (call for each in self.backups for call in each.calls)
+        return [*(self.shortlist.calls if self.shortlist else ()), *self.calls, *backups]
 
 
 class RerankFailed(ScorerFailure):
@@ -213,3 +230,11 @@ class RerankFailed(ScorerFailure):
         super().__init__(cause, detail)
         self.args = (cause, detail, result)  # what pickle rebuilds it from
         self.result = result
+
+
+class BatchStopped(RerankFailed):
+    """The rest of a batch would only have fallen back as well."""
+
+    def __str__(self) -> str:
+        where = f"Stopped at query {self.result.query_id!r}"
+        return f"{where}, since the rest would fail too: {super().__str__()}"

@@ -1,7 +1,7 @@
 """Reads candidates in the forms that retrievers return them: lists, tables and loose dicts."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from numbers import Real
 from typing import Any
 
@@ -30,8 +30,10 @@ def rows_of(given: Any) -> Iterable[Any]:
         raise _not_a_list(given) from None
 
 
-def as_fields(given: Mapping[Any, Any], known: Collection[str], position: int) -> dict[str, Any]:
+def as_fields(given: Mapping[Any, Any], known: Set[str], position: int) -> dict[str, Any]:
     """A dict's `known` keys as they are, and its further keys as `metadata`."""
+    if given.keys() <= known and type(given.get("text")) is str:
+        return dict(given)
     text_keys = [key for key in _TEXT_KEYS if key in given]
     text_key = next(
         (key for key in text_keys if not is_missing(given[key]) and given[key] != ""), None
@@ -58,7 +60,7 @@ def as_fields(given: Mapping[Any, Any], known: Collection[str], position: int) -
 
 def is_missing(value: object) -> bool:
     """None, or what numpy and pandas put in an empty cell."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value is None
     if isinstance(value, Real):
         return math.isnan(value)

@@ -7,6 +7,8 @@ from typing import Literal
 
 from listwise.types.result import Cut
 
+LIGHT_COUNT = 128
+
 ScoreRange = Literal["unit", "logit"]
 
 
@@ -24,6 +26,11 @@ class Passage:
     @property
     def title(self) -> str:
         return self.fields.get("title", "")
+
+
+def are_light(passages: Sequence[Passage]) -> bool:
+    """Whether going through them takes no more than a few milliseconds."""
+    return len(passages) <= LIGHT_COUNT and sum(len(each.text) for each in passages) <= 50_000
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def test_exit_codes_of_an_experiment(command, server, tmp_path):
     gated = command("experiment", path, "--gate", "--json", tmp_path / "r.json")
     assert (gated.code, "new: Worse than old" in gated.err) == (1, True)
     assert json.loads((tmp_path / "r.json").read_text())["gate_failures"]
-    server.default = error(401)
+    server.default = error(400)
     path = experiment_file(tmp_path, server, '[variants.new]\nprompt = "score@1"')
     assert command("experiment", path).code == 3
     assert command("experiment", path, "--gate").code == 1

@@ -51,7 +51,7 @@ def test_a_querys_deadline_starts_with_its_turn(command, server, flags, tmp_path
 
 @pytest.mark.parametrize(("policy", "written"), [("first_stage", 3), ("raise", 1)])
 def test_a_fallback_exits_with_3(command, server, flags, policy, written):
-    server.script.extend([perfect, error(401)])
+    server.script.extend([perfect, error(400)])
     ran = command("rerank", SAMPLE, *flags, "--concurrency", 1, "--on-failure", policy)
     assert (ran.code, len(query_ids(ran.out))) == (3, written)
 

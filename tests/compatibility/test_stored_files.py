@@ -52,7 +52,7 @@ def test_cut_passages_and_reasks_are_answered_from_their_recordings(copy, server
     requests = [request for _, request in read_requests(folder / "requests.jsonl")]
     results = zip(reranker.rerank_many(requests), read_results(copy / f"{name}.jsonl"), strict=True)
     for replayed, stored in results:
-        assert replayed.calls == stored.calls
+        assert [c.model_copy(update={"reused": None}) for c in replayed.calls] == [*stored.calls]
         assert [i.model_dump() for i in replayed.items] == [i.model_dump() for i in stored.items]
         assert len(stored.calls) == 2 or any(item.cut for item in stored.items)
     assert (server.calls, contents(copy)) == ([], before)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from listwise import ReplayMiss, Reranker, UsageError
+from listwise import BatchStopped, ReplayMiss, Reranker, UsageError
 from listwise.evaluation import Experiment, evaluate
 from tests.evaluation.samples import dataset, experiment_file, lines
 from tests.support.helpers import eventually, llm
@@ -39,7 +39,7 @@ def test_killed_halfway_it_resumes_and_then_replays(tmp_path):
 
 
 def test_a_failure_is_asked_again(server, tmp_path):
-    server.script.append(error(401))
+    server.script.append(error(400))
     experiment = load(tmp_path, server, "[variants.a]")
     assert experiment.run()["a"].fallback_rate == 1 / 8
     assert experiment.run(replay=True)["a"].fallback_rate == 1 / 8
@@ -144,3 +144,25 @@ def test_a_faulty_file_is_explained_before_any_call(server, tmp_path, top, varia
     with pytest.raises(UsageError, match=rf"trial\.toml: .*{message}"):
         load(tmp_path, server, variants, top=top).run()
     assert not server.calls
+
+
+def test_a_rejected_key_stops_it_and_it_resumes(server, tmp_path):
+    server.script.extend([perfect] * 3)
+    server.default = error(401)
+    experiment = load(tmp_path, server, "[variants.a]", top="concurrency = 1")
+    with pytest.raises(BatchStopped, match="auth"):
+        experiment.run()
+    server.default = perfect
+    assert (experiment.run()["a"].fallback_rate, len(server.calls)) == (0, 9)
+
+
+def test_a_backup_is_recorded_and_replayed_too(server, tmp_path):
+    server.default = error(400)
+    with Server() as second:
+        variant = (
+            f'[variants.a]\ncache = true\nbackup = {{ model = "m", base_url = "{second.url}" }}'
+        )
+        experiment = load(tmp_path, server, variant)
+        recorded = experiment.run()["a"]
+    assert (recorded.fallback_rate, recorded.operation.calls, len(second.calls)) == (1, 16, 8)
+    assert experiment.run(replay=True)["a"].queries == recorded.queries

@@ -104,7 +104,7 @@ def test_the_native_route_takes_an_identity_and_returns_the_whole_result(http):
 
 
 def test_a_caller_cannot_outstay_the_operators_deadline(http, model):
-    model.script.append(silence)
+    model.script.extend([silence] * 3)
     request = {"query": "q", "candidates": DOCUMENTS, "deadline": 600}
     assert http.post("/listwise/v1/rerank", json=request).json()["reason"] == "timeout"
 
@@ -153,7 +153,7 @@ def test_overload_is_a_429(http, model):
 
 
 def test_a_client_that_hangs_up_cancels_its_work(http, model):
-    model.script.append(silence)
+    model.script.extend([silence] * 3)
     with pytest.raises(httpx.ReadTimeout):
         http.post("/v2/rerank", json=BODY, timeout=0.5)
     assert eventually(lambda: model.calls and model.in_flight == 0)

@@ -36,10 +36,11 @@ def test_a_context_too_small_for_everything_shrinks_the_window(live_url, prompt)
     assert all(call.input_tokens + call.output_tokens <= 900 for call in result.calls)
 
 
-def test_a_window_beyond_the_grammar_is_validated_or_labelled(live_url):
-    result = rerank(live_url, TEXTS[:12], 20)
-    assert result.status == ("reranked" if result.calls[-1].outcome == "ok" else "fallback")
-    assert result.calls[-1].input_tokens > 0
+def test_a_window_beyond_the_grammar_ends_in_a_valid_ranking(live_url):
+    # This model cannot name 20 labels once each, so it takes the last try, with a key for each.
+    result = rerank(live_url, TEXTS[:20], 20)
+    assert [call.outcome for call in result.calls] == ["duplicate_id", "duplicate_id", "ok"]
+    assert result.status == "reranked"
 
 
 def test_a_real_overflow_is_repacked(live_url):

@@ -77,6 +77,7 @@ def test_a_call_that_timed_out_counts_at_its_worst(server):
         (Budget(max_calls=3), "fallback", 0),
         (Budget(max_calls=4), "fallback", 0),
         (Budget(max_calls=3, reduce_depth=True), "reranked", 3),
+        (Budget(max_calls=2, reduce_depth=True), "reranked", 2),
     ],
 )
 def test_a_cap_holds_over_a_paid_shortlist_and_the_model(server, budget, status, calls):
@@ -84,3 +85,10 @@ def test_a_cap_holds_over_a_paid_shortlist_and_the_model(server, budget, status,
     plan = reranker.plan({"query": "q", "candidates": passages(50)})
     result = reranker.rerank("q", passages(50))
     assert (result.status, len(server.calls), plan.spend.calls) == (status, calls, calls)
+
+
+def test_a_lowered_depth_is_found_for_both_stages_together(server):
+    budget = Budget(max_calls=4, reduce_depth=True)
+    reranker = Reranker(llm(server), shortlist=Shortlist(40, llm(server)), budget=budget)
+    result = reranker.rerank("q", passages(60))
+    assert (result.status, result.budgets.depth, len(server.calls)) == ("reranked", 30, 4)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from listwise import Consensus, Dealt, Reranker, Sliding, UsageError
+from listwise import Consensus, Dealt, Reranker, Retries, Sliding, UsageError
 from listwise.files import read_run
 from listwise.schedules.base import Walker
 from listwise.scorers.llm.replies import read_reply
@@ -111,7 +111,8 @@ def test_one_failed_hand_cancels_the_others(server):
 
 def test_a_final_that_misses_the_deadline_costs_a_consensus_little(server):
     server.script.extend([perfect] * 8 + [silence])
-    reranker = Reranker(llm(server), schedule="consensus", on_failure="partial", deadline=1.5)
+    scorer = llm(server, retries=Retries(attempts=1))  # or a second try would save it
+    reranker = Reranker(scorer, schedule="consensus", on_failure="partial", deadline=1.5)
     result = reranker.rerank("q", passages(100), top_n=10)
     assert (result.status, result.reason) == ("partial", "timeout")
     assert set(ids(result)) == {f"d{n}" for n in range(90, 100)}

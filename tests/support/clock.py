@@ -1,9 +1,11 @@
 """An event loop whose clock jumps to the next timer instead of waiting for it."""
 
 import asyncio
+import inspect
 import selectors
 from unittest import mock
 
+from listwise.runtime.lag import Lag
 from listwise.runtime.loops import SHARED_LOOP
 
 
@@ -26,6 +28,7 @@ def on_fake_clock(work):
     with (
         mock.patch("time.monotonic", lambda: clock.now),
         mock.patch("listwise.runtime.threads.in_background", _in_foreground),
+        mock.patch("listwise.pipeline.pipeline._LAG", Lag()),
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
         mock.patch.object(SHARED_LOOP._loop, "value", runner.get_loop()),
     ):
@@ -34,3 +37,13 @@ def on_fake_clock(work):
 
 def _in_foreground(work, *arguments):
     return asyncio.ensure_future(_at_once(work, *arguments))
+
+
+def simulated(test):
+    """Runs an async test on the fake clock."""
+
+    def run(*arguments, **keywords):
+        on_fake_clock(test(*arguments, **keywords))
+
+    run.__signature__, run.__name__ = inspect.signature(test), test.__name__
+    return run

@@ -36,9 +36,9 @@ FAULTS = {
     "empty_reply": ("", 2),
     "invalid_json": ("The best is passage 2.", 2),
     "schema": ('{"order": [1]}', 2),
-    "unknown_id": ('{"ranking": [1, 2, 3, 0]}', 2),
-    "duplicate_id": ('{"ranking": [1, 2, 3, 3]}', 2),
-    "omitted_id": ('{"ranking": [1, 2, 3]}', 2),
+    "unknown_id": ('{"ranking": [1, 2, 3, 0]}', 3),
+    "duplicate_id": ('{"ranking": [1, 2, 3, 3]}', 3),
+    "omitted_id": ('{"ranking": [1, 2, 3]}', 3),
     "bad_score": (json.dumps({"scores": dict.fromkeys("1234", 7)}), 2),
     "cut_off": (answer("<think>Hmm", finish="length"), 2),
     "refusal": (answer(None, refusal="I cannot."), 2),
@@ -58,7 +58,7 @@ FAULTS = {
 
 
 def test_the_matrix_covers_every_cause():
-    assert (*FAULTS, "model_unavailable") == CAUSES  # no LLM has a model to load
+    assert (*FAULTS, "model_unavailable", "overloaded") == CAUSES  # no one call can cause these
 
 
 def faulty_reranker(cause, server, policy):
@@ -281,8 +281,19 @@ def test_neither_one_blip_nor_one_poisoned_request_opens_the_breaker(server):
 
 
 def test_a_batch_waits_out_an_open_breaker(server):
-    retries = Retries(attempts=1, breaker_failures=2, breaker_cooldown=0.3)
-    server.script.extend([error(503)] * 3)
+    retries = Retries(attempts=1, backoff=0.002, breaker_failures=1, breaker_cooldown=0.3)
+    server.script.extend([perfect, *[error(503)] * 3])
     requests = [{"query": "q", "candidates": passages(2)}] * 30
     results = Reranker(llm(server, retries=retries)).rerank_many(requests, concurrency=1)
-    assert [each.reason for each in results] == ["server_error"] * 3 + [None] * 27
+    assert [each.reason for each in results] == [None] * 30
+
+
+@pytest.mark.parametrize("prompt", ["rank@1", "brackets@1"])
+def test_after_two_bad_permutations_every_label_is_asked_for_as_a_key(server, prompt):
+    omits = '{"ranking": [3, 1]}' if prompt == "rank@1" else "[3] > [1]"
+    server.script.extend([omits] * 2)
+    result = Reranker(llm(server, prompt=prompt)).rerank("q", passages(3))
+    assert [each.outcome for each in result.calls] == ["omitted_id", "omitted_id", "ok"]
+    assert (ids(result), result.items[0].model_score) == (["d2", "d1", "d0"], None)
+    schema = server.calls[2].body["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["scores"]["required"] == ["1", "2", "3"]

@@ -1,4 +1,6 @@
+import asyncio
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
@@ -6,8 +8,10 @@ import pytest
 
 from listwise import LLM, Budget, Dealt, ReplayMiss, Reranker, Retries, UsageError
 from tests.scorers.llm.test_providers import LLAMA_CPP, rejecting
+from tests.support.clock import simulated
 from tests.support.helpers import llm, passages, run_python
 from tests.support.server import after, error, perfect, silence
+from tests.support.simulation import Simulated, arriving, batch, reasons, refuse, request
 from tests.test_schemas import stored
 from tests.transport.test_faults import FAULTS
 
@@ -94,8 +98,10 @@ def test_recording_again_asks_only_for_what_has_no_good_answer(server, tmp_path,
     assert record_and_replay(server, tmp_path, passages(30)).status == "fallback"
     server.default = perfect
     server.calls.clear()
-    assert record_and_replay(server, tmp_path, passages(30)).status == "reranked"
-    assert len(server.calls) == 1
+    again = Reranker(llm(server, record=tmp_path)).rerank("q", passages(30))
+    replayed = Reranker(LLM("stand-in", replay=tmp_path)).rerank("q", passages(30))
+    assert (again.status, again.items) == ("reranked", replayed.items)
+    assert len(server.calls) == again.usage.calls == 1
     assert not list(tmp_path.glob("failed-*"))
 
 
@@ -171,3 +177,40 @@ def test_a_window_cancelled_just_after_its_last_fault_replays_as_cancelled(serve
     path.write_text(path.read_text().replace('"ending": "failed"', '"ending": "cancelled"'))
     result = Reranker(LLM("stand-in", replay=tmp_path)).rerank("q", passages(2))
     assert (result.reason, [call.outcome for call in result.calls]) == ("timeout", ["auth"])
+
+
+def test_a_race_replays(server, tmp_path):
+    server.script.extend([perfect] * 4 + [silence])
+    result = record_and_replay(server, tmp_path, passages(100), schedule="dealt", deadline=5)
+    assert [call.outcome for call in result.calls].count("cancelled") == 1
+    assert (result.status, result.usage.calls) == ("reranked", 7)
+
+
+@simulated
+async def test_whatever_waited_raced_or_was_turned_away_replays(tmp_path):
+    chance = random.Random(0)
+
+    async def trouble(body):
+        if (draw := chance.random()) < 0.1:
+            await refuse("rate_limited" if draw < 0.05 else "server_error")
+        await asyncio.sleep(1000 * (draw > 0.95))
+
+    recording = Reranker(Simulated(0.2, trouble, record=tmp_path), deadline=8)
+    live, _ = await arriving(recording, 1.5, 60)
+    waited = await batch(recording, map(request, range(60, 80)))
+    assert {None, "overloaded"} <= reasons(live).keys()
+    assert any(each.budgets.depth_reduced_from for each in live)
+    replaying = Reranker(Simulated(replay=tmp_path), deadline=8)
+    for number, recorded in enumerate([*live, *waited]):
+        assert timeless(await replaying.arerank_request(request(number))) == timeless(recorded)
+
+
+@simulated
+async def test_recording_again_keeps_a_lowered_depth_until_there_is_more_time(tmp_path):
+    model = Simulated(record=tmp_path)
+    await Reranker(model).arerank_request(request(0, 20))
+    first = await Reranker(model, deadline=5).arerank_request(request(1))
+    later = Simulated(record=tmp_path)
+    again = await Reranker(later, deadline=5).arerank_request(request(1))
+    assert (first.budgets.depth, again.budgets.depth, later.calls) == (40, 40, 0)
+    assert (await Reranker(later).arerank_request(request(1))).budgets.depth == 100

@@ -56,6 +56,14 @@ def remarks(report: Report) -> list[str]:
     if report.filtered:
         counts = ", ".join(f"{reason} {count:,}" for reason, count in report.filtered.items())
         found.append(f"Candidates that the hard filters removed: {counts}.")
+    for each in report.variants:
+        if each.operation and (rate := each.operation.depth_reduced_rate):
+            found.append(
+                f"{each.name} reranked fewer candidates than asked on {percent(rate)} of the "
+                "queries, to keep within its deadline or its budget."
+            )
+        if each.operation and (count := each.operation.reused_calls):
+            found.append(f"Calls of {each.name} that were reused, and cost nothing now: {count:,}.")
     found += (
         f"{each.name} has the settings of {each.same_as}, so it ran once for both."
         for each in report.variants

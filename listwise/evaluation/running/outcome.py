@@ -66,7 +66,7 @@ class QueryOutcome:
             before_policies=[item.id for item in items[: result.budgets.top_n]],
             shortlisted=[i.id for i in items if i.shortlist and i.shortlist.rank <= picked],
             scores={item.id: item.model_score for item in items if item.model_score is not None},
-            read=sum(bool(item.seen or item.shortlist) for item in items),
+            read=sum(bool(item.seen or item.shortlist or item.backup) for item in items),
             cut=sum(item.truncated for item in items),
             seconds=_latency(settings, result),
         )
@@ -74,11 +74,15 @@ class QueryOutcome:
 
 def _latency(settings: RerankerSettings, result: Result) -> float:
     """The clock's time, or for calls answered from a recording the time that they once took."""
-    rest, picking = result.usage.seconds, 0.0
-    if settings.shortlist and (trace := result.shortlist):
-        rest -= trace.usage.seconds
-        picking = max(trace.usage.seconds, _as_recorded(settings.shortlist.scorer, trace.calls))
-    return picking + max(rest, _as_recorded(settings.scorer, result.calls))
+    records = [result.shortlist] if result.shortlist else []
+    others = [
+        *zip(settings.usual_scorers, records, strict=False),
+        *zip(settings.backup, result.backups, strict=False),
+    ]
+    rest = result.usage.seconds - sum(record.usage.seconds for _, record in others)
+    return max(rest, _as_recorded(settings.scorer, result.calls)) + sum(
+        max(record.usage.seconds, _as_recorded(scorer, record.calls)) for scorer, record in others
+    )
 
 
 def _as_recorded(scorer: Scorer, calls: Sequence[Call]) -> float:
@@ -86,7 +90,7 @@ def _as_recorded(scorer: Scorer, calls: Sequence[Call]) -> float:
     if not recording_of(scorer):
         return 0.0
     rounds: defaultdict[int, dict[int, float]] = defaultdict(dict)
-    for call in calls:
+    for call in (each for each in calls if each.reused != "cache" and each.outcome != "cancelled"):
         rounds[call.round][call.window] = rounds[call.round].get(call.window, 0) + call.seconds
     total, capacity = 0.0, scorer.capacity()
     for windows in rounds.values():

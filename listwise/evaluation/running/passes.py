@@ -103,7 +103,7 @@ async def _run(work: Pass, concurrency: int, tell: OnProgress) -> list[QueryOutc
             # So that a fallback's warning says which variant and query it is about.
             traced = request.model_copy(update={"trace_id": f"{work.name}:{request.query_id}"})
             with blaming(f"{work.name}, query {request.query_id!r}"):
-                seen = await work.reranker.atrace(traced)
+                seen = await work.reranker.atrace(traced, in_batch=True)
             done[position] = QueryOutcome.observed(work.reranker.settings, request, seen)
             tell(work.name, len(done), len(work.requests))
 

@@ -43,6 +43,7 @@ def _describe(reranker: Reranker) -> dict[str, object]:
     return dict(settings) | {
         "scorer": list(map(_describe_scorer, settings.scorers)),
         "shortlist": shortlist and (shortlist.size, shortlist.fuse),
+        "backup": len(settings.backup),
         "depth": settings.max_depth,
     }
 

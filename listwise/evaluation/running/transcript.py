@@ -19,7 +19,8 @@ def exchanges(scorer: Scorer, calls: Sequence[Call]) -> tuple[Exchange, ...]:
     found: list[Exchange] = []
     for call in calls:
         stored = recording.find(call.input_digest) if recording and call.attempt == 1 else None
-        sent = [each for each in stored.attempts if each.sent] if stored else []
+        attempts = stored.attempts if stored else []
+        sent = [each for one in attempts for each in (*one.rivals, one) if each.sent]
         found += (
             Exchange(
                 round=call.round,

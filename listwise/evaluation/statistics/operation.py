@@ -9,6 +9,7 @@ import numpy as np
 from listwise.evaluation.findings import Operation
 from listwise.evaluation.running.outcome import QueryOutcome
 from listwise.reranker import RerankerSettings
+from listwise.types.result import Call, Result, Usage
 
 # With two passages, half of all orders are an echo.
 _SMALLEST_TELLING_WINDOW = 3
@@ -35,12 +36,19 @@ def echo_rate(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> f
     )
 
 
+def _as_if_live(result: Result, settings: RerankerSettings) -> list[Call]:
+    """A variant is no cheaper for having been recorded. A cache of its own does make it so."""
+    picks_free = settings.shortlist and not settings.shortlist.scorer.costs_money
+    calls = result.every_call[
+        len(result.shortlist.calls) if result.shortlist and picks_free else 0 :
+    ]
+    return [call.model_copy(update={"reused": None}) for call in calls if call.reused != "cache"]
+
+
 def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> Operation:
     asked = [each for each in outcomes if each.offered]
     results = [each.result for each in asked if each.result]
-    usages = [result.usage for result in results]
-    if settings.shortlist and settings.shortlist.scorer.costs_money:
-        usages += [result.shortlist.usage for result in results if result.shortlist]
+    usages = [Usage.of(_as_if_live(result, settings), 0) for result in results]
     costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost]
     causes = Counter(result.reason for result in results if result.reason)
     p50, p95 = np.percentile([each.seconds for each in asked] or [0.0], [50, 95])
@@ -49,6 +57,8 @@ def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> O
         fallback_by_cause={cause: count / len(results) for cause, count in causes.most_common()},
         truncation_rate=sum(each.cut for each in asked) / max(1, sum(o.read for o in asked)),
         query_truncation_rate=share(result.query_truncated for result in results) or 0.0,
+        depth_reduced_rate=share(bool(r.budgets.depth_reduced_from) for r in results) or 0.0,
+        reused_calls=sum(bool(call.reused) for result in results for call in result.every_call),
         echo_rate=echo_rate(outcomes, settings),
         calls=sum(usage.calls for usage in usages),
         input_tokens=sum(usage.input_tokens for usage in usages),

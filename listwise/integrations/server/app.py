@@ -15,6 +15,7 @@ from listwise.integrations.server.cohere import CohereRequest
 from listwise.integrations.server.guard import Guard, while_connected
 from listwise.integrations.server.metrics import Metrics
 from listwise.reranker import Reranker
+from listwise.runtime.threads import in_thread
 from listwise.storage import parse_json
 from listwise.types import request as listwise_request
 from listwise.types.result import Result
@@ -28,7 +29,7 @@ def create_app(
     *,
     api_key: str | None = None,
     max_body_bytes: int = 16_000_000,
-    max_in_flight: int = 256,
+    max_in_flight: int = 2048,
 ) -> FastAPI:
     """An ASGI application. It warms the reranker up when it starts, and closes it at the end."""
     if reranker.settings.on_failure == "raise":
@@ -50,10 +51,12 @@ def create_app(
     app = FastAPI(title="listwise", lifespan=lifespan, openapi_url=None)
 
     async def serve(http: Request, translate: Callable[[Any], Translation]) -> Response:
+        def read(body: bytes) -> Translation:
+            return translate(parse_json(body.decode("utf-8-sig"), "body"))
+
         with guard.admitted(http):
             try:
-                body = (await guard.read_body(http)).decode("utf-8-sig")
-                request, answer = translate(parse_json(body, "body"))
+                request, answer = await in_thread(read, await guard.read_body(http))
                 result = await while_connected(http, reranker.arerank_request(request))
             except UnicodeDecodeError:
                 raise HTTPException(400, "The body is not UTF-8.") from None
@@ -65,7 +68,8 @@ def create_app(
         headers: dict[str, str] = {"x-listwise-status": result.status}
         if result.reason:
             headers["x-listwise-reason"] = result.reason
-        return _json(answer(result), 200, headers)
+        # On a thread, as the body was read: a long list would stall every other caller.
+        return await in_thread(lambda: _json(answer(result), 200, headers))
 
     @app.post("/v1/rerank")
     async def cohere_v1(http: Request) -> Response:

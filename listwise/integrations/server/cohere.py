@@ -56,7 +56,9 @@ class CohereRequest(BaseModel):
             results.append(entry)
         return {
             "id": result.trace_id,
-            "model": result.revisions.model,
+            "model": (
+                result.backups[-1] if result.ordered_by == "backup" else result
+            ).revisions.model,
             "results": results,
             "status": result.status,
             "reason": result.reason,
@@ -76,6 +78,8 @@ def _warnings(result: Result) -> list[str]:
     warnings = []
     if result.reason:
         warnings.append(f"{result.status}: {result.reason}. {REMEDIES[result.reason]}")
+    if result.ordered_by == "backup":
+        warnings.append("The order is that of a backup model.")
     if result.budgets.depth < result.budgets.eligible:
         warnings.append(f"Only the first {result.budgets.depth} documents were reranked.")
     if cut := sum(item.truncated for item in result.items):

@@ -37,6 +37,7 @@ class Metrics(Collector):
             ("requests", "status", get_args(Status), "Requests."),
             ("reasons", "cause", CAUSES, "Fallbacks and partial results."),
             ("calls", "outcome", ("ok", "cancelled", *CAUSES), "Calls to a scorer."),
+            ("reused", "source", ("cache", "recording"), "Calls that were not made again."),
             ("threshold", "evidence", ("sufficient", "insufficient"), "A threshold's verdicts."),
         ):
             family = CounterMetricFamily(f"listwise_{name}", description, labels=[label])

@@ -10,7 +10,7 @@ from listwise.errors import UsageError
 from listwise.runtime.threads import Stop
 from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.prompts import Prompt
-from listwise.text.cutting import Cutter
+from listwise.text.cutting import Cutter, measure_each
 from listwise.text.narrowing import Keep
 from listwise.text.safety import for_prompt, join_fields
 from listwise.text.tokens import TokenCounter
@@ -25,6 +25,7 @@ LEAST_TOKENS = 32
 _MAX_QUERY_TOKENS = 2048
 _CHAT_TEMPLATE_TOKENS = 48
 _FAULT_TOKENS = 48
+_COUNTED_AT_ONCE = 100
 _JOIN_TOKENS = 2  # a text can count differently beside its label than alone
 
 
@@ -71,22 +72,27 @@ class Packing:
 
     def add(self, passages: Sequence[Passage], wanted_window: int, stop: Stop) -> Self:
         """Count and cut the passages, and settle `window`: the most that fit in one call."""
-        fields = {}
-        for passage in passages:
-            stop.check()
-            safe, tokens = self._cutter.for_prompt(passage.fields, self.budget.max_passage)
-            fields[passage.id], self._tokens[passage.id] = safe, tokens
-            self._texts[passage.id] = join_fields(safe)
+        fields, shares, longest = {}, {}, self.budget.max_passage
+        for start in range(0, len(passages), _COUNTED_AT_ONCE):
+            ids = [each.id for each in passages[start : start + _COUNTED_AT_ONCE]]
+            for each in passages[start : start + _COUNTED_AT_ONCE]:
+                stop.check()
+                fields[each.id], shares[each.id] = self._cutter.for_prompt(each.fields, longest)
+                self._texts[each.id] = join_fields(fields[each.id])
+            counts = measure_each([self._texts[each] for each in ids], longest, self._count.each)
+            self._tokens |= {
+                each: round(n / shares[each]) for each, n in zip(ids, counts, strict=True)
+            }
         self._longest_first = sorted(self._tokens.values(), reverse=True)
 
         self._inflation = self._measure_inflation()
         self.window = self._largest_window(min(wanted_window, len(passages)))
         limit = self._passage_limit(self.window)
-        for each, tokens in self._tokens.items():
+        for key, tokens in self._tokens.items():
             stop.check()
             if tokens > limit:
-                self._texts[each], self.cuts[each] = self._cutter.cut(fields[each], tokens, limit)
-                self._tokens[each] = self.cuts[each].tokens_after
+                self._texts[key], self.cuts[key] = self._cutter.cut(fields[key], tokens, limit)
+                self._tokens[key] = self.cuts[key].tokens_after
         self._longest_first = sorted(self._tokens.values(), reverse=True)
         return self
 
@@ -124,7 +130,7 @@ class Packing:
         """The tokens and characters of a prompt, apart from its passages."""
         if size not in self._frames:
             messages = self._prompt.render(self._query, [""] * size)
-            tokens = sum(map(self._count, messages)) + _JOIN_TOKENS * size
+            tokens = sum(self._count.each(messages)) + _JOIN_TOKENS * size
             self._frames[size] = tokens, sum(map(len, messages))
         return self._frames[size]
 
@@ -142,6 +148,9 @@ class Packing:
         """The highest limit under which the longest passages fit together. Short ones lend room."""
         space = (self.prompt_limit(size) - self._frame(size)[0]) / self._inflation
         longest = self._longest_first[:size]
+
+        if sum(longest) <= space:
+            return self.budget.max_passage
 
         def overflows(limit: int) -> bool:
             return sum(min(tokens, limit) for tokens in longest) > space

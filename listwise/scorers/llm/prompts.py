@@ -4,7 +4,7 @@ import os
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from listwise.errors import UsageError, checking
 from listwise.storage import PROMPTS, read_toml
@@ -45,7 +45,7 @@ class Prompt(Value):
 
     def render(self, query: str, texts: list[str]) -> tuple[str, str]:
         """The system and user messages. Values are inserted, never evaluated."""
-        passages = [Shown(label, text) for label, text in enumerate(texts, 1)]
+        passages = list(map(Shown._make, enumerate(texts, 1)))
         values = {"query": query, "passages": passages, "count": len(texts)}
         return self._fill(self.system, **values), self._fill(self.user, **values)
 
@@ -64,9 +64,14 @@ def _compile(source: str) -> "Template":
     from jinja2 import StrictUndefined
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    return ImmutableSandboxedEnvironment(
-        undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    ).from_string(source)
+    class Sandbox(ImmutableSandboxedEnvironment):
+        def getattr(self, obj: Any, attribute: str) -> Any:
+            # Vetting these two for every passage took most of the time of rendering.
+            is_ours = type(obj) is Shown and attribute in Shown._fields
+            return getattr(obj, attribute) if is_ours else super().getattr(obj, attribute)
+
+    sandbox = Sandbox(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return sandbox.from_string(source)
 
 
 def built_in_prompts() -> dict[str, Path]:

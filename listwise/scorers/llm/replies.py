@@ -4,16 +4,16 @@ import json
 import re
 from collections.abc import Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pydantic import Field, StrictInt, ValidationError
 
 from listwise.errors import ScorerFailure
 from listwise.scorers.llm.prompts import ReplyFormat
 from listwise.scorers.validation import check_ids, check_verdict
 from listwise.storage import SCHEMAS
+from listwise.types.values import Value
 from listwise.types.verdict import Verdict
-
-if TYPE_CHECKING:
-    from jsonschema import Draft202012Validator
 
 MAX_REPLY_CHARS = 1_000_000
 MAX_NESTING = 16
@@ -26,13 +26,12 @@ def read_reply(text: str, reply_format: ReplyFormat, ids: Sequence[str]) -> Verd
     """Validate the reply to a window whose labels 1..n stood for `ids`."""
     answer = _unwrap(text)
     data = _parse_brackets(answer) if reply_format == "brackets" else _parse_json(answer)
-    # Schema validation is slow enough to stall the event loop on a runaway reply.
     if len(answer) > 4096 + 100 * len(ids):
         raise ScorerFailure("schema", "the answer is far too long")
-    faults = list(validator(reply_format).iter_errors(data))
-    # Faults of single scores come last, after the IDs, and from the shared validator.
-    if any(reply_format != "scores" or len(fault.path) < 2 for fault in faults):
-        raise ScorerFailure("schema", _SHAPES[reply_format])
+    try:
+        (_Scores if reply_format == "scores" else _Ranking).model_validate(data)
+    except ValidationError:
+        raise ScorerFailure("schema", _SHAPES[reply_format]) from None
     if isinstance(data, _Object) and len(data.keys_as_written) > 1:
         raise ScorerFailure("invalid_json", "a key is repeated")
 
@@ -41,11 +40,19 @@ def read_reply(text: str, reply_format: ReplyFormat, ids: Sequence[str]) -> Verd
         check_ids(data["scores"].keys_as_written, list(by_label))
         scores = {by_label[label]: score for label, score in data["scores"].items()}
         return check_verdict(Verdict(scores=scores), ids)
-    if any(type(label) is not int for label in data["ranking"]):  # a schema takes 1.0 for 1
-        raise ScorerFailure("schema", _SHAPES[reply_format])
     labels = [str(label) for label in data["ranking"]]
     check_ids(labels, list(by_label))
     return Verdict(order=tuple(by_label[label] for label in labels))
+
+
+class _Ranking(Value):
+    ranking: list[StrictInt] = Field(min_length=1)
+
+
+class _Scores(Value):
+    """Faults of single scores come after those of IDs, and from the shared validator."""
+
+    scores: dict[str, Any] = Field(min_length=1)
 
 
 _SHAPES = {
@@ -53,13 +60,6 @@ _SHAPES = {
     "scores": 'it must hold only "scores", an object of labels and numbers',
     "brackets": "it must be only bracketed labels joined by >",
 }
-
-
-@cache
-def validator(reply_format: ReplyFormat) -> "Draft202012Validator":
-    from jsonschema import Draft202012Validator
-
-    return Draft202012Validator(reply_schema(reply_format))
 
 
 @cache

@@ -5,7 +5,6 @@ from typing import Any
 from listwise.scorers.base import VisibleRequest
 from listwise.scorers.llm.profile import ModelProfile
 from listwise.scorers.llm.prompts import load_prompt
-from listwise.scorers.llm.replies import validator
 from listwise.scorers.llm.session import LLMSession, revisions_of
 from listwise.scorers.llm.settings import LLMSettings
 from listwise.scorers.remote import RemoteScorer
@@ -46,7 +45,6 @@ class LLM(RemoteScorer):
     def load(self) -> None:
         super().load()
         self.open(VisibleRequest("", ())).tokenizer()
-        validator(self.prompt.reply)
 
     def revisions(self) -> Revisions:
         return revisions_of(self.settings, self.prompt, self.defaults())

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from listwise.errors import ScorerFailure, UsageError
-from listwise.runtime.threads import Stop, in_thread
+from listwise.runtime.loops import computed
+from listwise.runtime.threads import Stop
 from listwise.scorers.base import Defaults
+from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.dialect import ChatRequest, adaptation_for, build_body
 from listwise.scorers.llm.packing import Packing, TokenBudget
 from listwise.scorers.llm.profile import ModelProfile, Price
@@ -20,12 +22,20 @@ from listwise.transport.attempts import CallFailed, Question, Reply
 from listwise.transport.ledger import Account
 from listwise.types.budget import Spend
 from listwise.types.result import Revisions
-from listwise.types.verdict import Passage, Verdict
+from listwise.types.verdict import Passage, Verdict, are_light
 
 # Other tokenizers need about this many more tokens than ours for the same prose.
 ESTIMATE_MARGIN = 1.25
 _THINKING_TOKENS = 8192
 _EXTRA_OUTPUT_TOKENS = 4096
+
+# No schema can say "each label once" of an array. Of an object's keys, it can.
+_BAD_PERMUTATIONS = ("unknown_id", "duplicate_id", "omitted_id")
+_KEYED_NOTE = (
+    "Your last reply was rejected. Do not give a ranking this time. Score every label from 0 "
+    '(irrelevant) to 1 (best), and reply with only {"scores": {"1": 0.5, ...}}.'
+)
+_KEYED_NOTE_TOKENS = 64
 
 
 def revisions_of(settings: LLMSettings, prompt: Prompt, defaults: Defaults) -> Revisions:
@@ -91,7 +101,9 @@ class LLMSession(RemoteSession):
             return packing.add(passages, window, stop)
 
         try:
-            self.packing = await in_thread(pack)
+            self.packing = await computed(
+                pack, is_light=are_light(passages) and len(self.query) < 10_000
+            )
         finally:
             stop.set()
         self._packed_times += 1
@@ -177,6 +189,9 @@ class _WindowQuestion(Question[Verdict]):
     ids: Sequence[str]
     tokens: int
     """The prompt's, by our count."""
+    first: ChatRequest | None = None
+    """What was asked at first, if this is a later try."""
+    earlier_failure: ScorerFailure | None = None
 
     def __post_init__(self) -> None:
         self.request = self.chat.model_dump(mode="json")
@@ -207,7 +222,9 @@ class _WindowQuestion(Question[Verdict]):
         if reply.finish is None:
             detail = "the server gave up before the reply was finished"
             raise CallFailed("server_error", detail, retryable=True)
-        return read_reply(reply.text, self.chat.reply, self.ids)
+        verdict = read_reply(reply.text, self.chat.reply, self.ids)
+        # Scores from a last try stand for an order: the other windows have none to go with them.
+        return verdict if self.session.scorer.gives_scores else Verdict(order=verdict.order)
 
     def _catch_unreported_faults(self, reply: Reply) -> None:
         session, chars = self.session, len(self.chat.system + self.chat.user)
@@ -220,13 +237,30 @@ class _WindowQuestion(Question[Verdict]):
         if reply.model not in (None, session.observed.model):
             raise CallFailed("model_changed", f"from {session.observed.model} to {reply.model}")
 
-    def again(self, failure: ScorerFailure) -> "_WindowQuestion":
+    def again(self, failure: ScorerFailure, reply: Reply) -> "_WindowQuestion | None":
         """The bad reply is not quoted: it can be any length, and a model would only repeat it."""
-        session, limit = self.session, self.chat.max_output_tokens
-        note = session.prompt.render_reask(f"{failure.detail} ({failure.cause})")
-        if failure.cause == "cut_off":  # probably a model that thinks without our knowing
-            spare = session.packing.budget.context - session.packing.in_models_tokens(self.tokens)
-            most = session.profile.max_output_tokens or spare
-            limit = max(limit, min(limit + _EXTRA_OUTPUT_TOKENS, spare, most))
-        changes = {"user": f"{self.chat.user}\n\n{note}", "max_output_tokens": limit}
-        return replace(self, chat=self.chat.model_copy(update=changes))
+        session, packing, first = self.session, self.session.packing, self.first or self.chat
+        spare = packing.budget.context - packing.in_models_tokens(self.tokens)
+        form, limit = first.reply, first.max_output_tokens
+        if not self.first:
+            note = session.prompt.render_reask(f"{failure.detail} ({failure.cause})")
+            # After a cut-off, it is probably a model that thinks without our knowing.
+            wanted = limit + _EXTRA_OUTPUT_TOKENS * (failure.cause == "cut_off")
+        elif self.earlier_failure and self.chat.reply != first.reply:
+            raise self.earlier_failure from None  # it says more than a fault in this other form
+        elif (
+            failure.cause in _BAD_PERMUTATIONS
+            and form != "scores"
+            and session.defaults.keyed_last_try
+        ):
+            form, note = "scores", _KEYED_NOTE
+            wanted = reply_tokens(form, len(self.ids)) + packing.budget.thinking
+            if reply.input_tokens:  # the server's own count frees our margin
+                spare = max(spare, packing.budget.context - reply.input_tokens - _KEYED_NOTE_TOKENS)
+        else:
+            return None
+        limit = max(limit, min(wanted, spare, session.profile.max_output_tokens or spare))
+        changes = {"user": f"{first.user}\n\n{note}", "reply": form, "max_output_tokens": limit}
+        return replace(
+            self, chat=first.model_copy(update=changes), first=first, earlier_failure=failure
+        )

@@ -2,10 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from listwise.runtime.threads import in_thread
-from listwise.scorers.base import Defaults, Scorer, Session, VisibleRequest, current_session
+from listwise.scorers.base import (
+    Demand,
+    Scorer,
+    Session,
+    VisibleRequest,
+    current_session,
+    current_window,
+)
 from listwise.scorers.local import language
 from listwise.scorers.local.loading import EngineLoader
 from listwise.scorers.local.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL, CrossEncoderSettings
@@ -37,17 +45,19 @@ class CrossEncoder(Scorer):
 
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
         if not isinstance(session := current_session(self), _Session):
-            session = _Session(self, False, Defaults())
+            session = _Session(self, False, VisibleRequest("", ()))
             await session.wait_for_model(NO_LIMIT)
         assert session.engine
-        return await session.engine.score(query, candidates, session.keep)
+        window = current_window.get()
+        booking = window.account.booking if window and window.session is session else None
+        return await session.engine.score(query, candidates, session.keep, booking)
 
     def open(self, request: VisibleRequest) -> "_Session":
         may_choose = self.other_models() and request.defaults.multilingual and request.passages
         is_foreign = may_choose and not language.is_english(
             request.query, request.passages, request.language
         )
-        return _Session(self, bool(is_foreign), request.defaults)
+        return _Session(self, bool(is_foreign), request)
 
     def other_models(self) -> Sequence[str]:
         is_named = self.settings.model or self.settings.revision  # a revision is of one model
@@ -55,7 +65,7 @@ class CrossEncoder(Scorer):
 
     def revisions(self) -> Revisions:
         self.main.load()
-        return _Session(self, False, Defaults()).revisions()
+        return _Session(self, False, VisibleRequest("", ())).revisions()
 
     def capacity(self) -> int:
         return 2  # one request keeps every core busy, and a second fills the gaps
@@ -75,9 +85,9 @@ class _Session(Session):
 
     scorer: CrossEncoder
 
-    def __init__(self, scorer: CrossEncoder, is_foreign: bool, defaults: Defaults) -> None:
+    def __init__(self, scorer: CrossEncoder, is_foreign: bool, request: VisibleRequest) -> None:
         super().__init__(scorer)
-        self.keep = scorer.settings.keep or defaults.keep
+        self._query, self.keep = request.query, scorer.settings.keep or request.defaults.keep
         self._loader = scorer.multilingual if is_foreign else scorer.main
         self.engine = self._loader.engine
 
@@ -88,6 +98,12 @@ class _Session(Session):
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
         await self.wait_for_model(ledger.seconds_left)
+
+    def demand(self, passages: Sequence[Passage]) -> Demand | None:
+        if not self.engine:
+            return None
+        sizes = [0, *accumulate(self.engine.size_of(self._query, each) for each in passages)]
+        return Demand(self.engine.queue, 1, sizes.__getitem__)
 
     def revisions(self) -> Revisions:
         if not self.engine:

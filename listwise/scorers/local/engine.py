@@ -1,11 +1,12 @@
 """A loaded cross-encoder: its model, its tokenizer and the threads that run them."""
 
 import functools
+import time
 from collections.abc import Sequence
 from itertools import islice
 
 from listwise.errors import UsageError
-from listwise.runtime.threads import Stop
+from listwise.runtime.threads import Stop, in_thread
 from listwise.scorers.local.checkpoint import Checkpoint, needs_template, saved_prompt
 from listwise.scorers.local.cores import usable_cores
 from listwise.scorers.local.onnx_model import OnnxModel, obstacle_to_onnx
@@ -14,8 +15,12 @@ from listwise.scorers.local.reading import Reader
 from listwise.scorers.local.settings import CrossEncoderSettings, KeepPart
 from listwise.scorers.local.torch_model import TorchModel
 from listwise.scorers.local.workers import Workers
+from listwise.transport.admission import Admission, Booking
+from listwise.transport.pace import Pace
 from listwise.types.result import Cut, Revisions
 from listwise.types.verdict import Passage, Verdict
+
+_CHARS_OF_OVERHEAD = 20
 
 
 class Engine:
@@ -42,6 +47,7 @@ class Engine:
                 "lower max_tokens or leave it out."
             )
         self._workers = Workers(self._model.threads)
+        self.queue = Admission(Pace(proportional=True))
         self.revisions = Revisions(
             model=name,
             weights_digest=self._model.weights_digest[:32],
@@ -53,10 +59,13 @@ class Engine:
             | ({"saved_prompt": self._prompt} if self._prompt else {}),
         )
 
-    async def score(self, query: str, passages: Sequence[Passage], keep: KeepPart) -> Verdict:
+    async def score(
+        self, query: str, passages: Sequence[Passage], keep: KeepPart, booking: Booking | None
+    ) -> Verdict:
         scores: dict[str, float] = {}
         cuts: dict[str, Cut] = {}
         query_truncated = False
+        timings: list[tuple[int, float]] = []
 
         @functools.cache
         def reader() -> Reader:
@@ -65,6 +74,7 @@ class Engine:
 
         def score_batch(batch: Sequence[Passage], stop: Stop) -> None:
             nonlocal query_truncated
+            started = time.monotonic()
             readings = [reader().read(passage.fields) for passage in batch]
             pairs = [pair for reading in readings for pair in reading.pairs]
             relevances = map(_relevance, self._model.logits(pairs, stop))
@@ -74,14 +84,34 @@ class Engine:
                     cuts[passage.id] = reading.cut
                 if reading.query_truncated:
                     query_truncated = True
+            size = sum(self.size_of(query, passage) for passage in batch)
+            timings.append((size, (time.monotonic() - started) / self._model.threads))
+            if booking:
+                booking.share_done += size / booking.size
+            if not self.queue.pace.expect(size):  # others are waiting to learn it
+                self.queue.pace.note(*timings[-1])
 
-        await self._workers.run(score_batch, self._batches(passages))
+        batches = (
+            await in_thread(self._batches, passages)
+            if len(passages) > 1000
+            else self._batches(passages)
+        )
+        try:
+            await self._workers.run(score_batch, batches, booking.priority if booking else 0.0)
+        finally:
+            if timings:
+                sizes, seconds = zip(*timings, strict=True)
+                self.queue.pace.note(sum(sizes), sum(seconds))
         return Verdict(
             scores={passage.id: scores[passage.id] for passage in passages},
             scale="logit",
             cuts={passage.id: cuts[passage.id] for passage in passages if passage.id in cuts},
             query_truncated=query_truncated,
         )
+
+    def size_of(self, query: str, passage: Passage) -> int:
+        """Characters that the model reads, roughly. Its time grows with them."""
+        return min(len(query) + _chars(passage), 4 * self._max_tokens) + _CHARS_OF_OVERHEAD
 
     def close(self) -> None:
         self._workers.close()

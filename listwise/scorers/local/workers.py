@@ -1,7 +1,8 @@
-"""Threads that concurrent requests share fairly.
+"""Threads that concurrent requests share.
 
-A request keeps at most one step per thread in the queue, and each step that ends puts the next at
-the back. So requests take turns, whatever their sizes, and a cancelled one has little to withdraw.
+A request keeps at most one step per thread in the queue, and each step that ends adds the next. So
+an urgent request waits for one step at most, and a cancelled one has little to withdraw. Requests
+of one priority take turns.
 """
 
 import asyncio
@@ -13,6 +14,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
+from heapq import heappop, heappush
+from itertools import count
 from typing import Generic, TypeVar
 
 from listwise.runtime.threads import Stop, start_thread
@@ -30,14 +33,16 @@ class Workers:
         self._lock = threading.Lock()
         self._requests = 0
 
-    async def run(self, step: Callable[[T, Stop], None], items: Sequence[T]) -> None:
+    async def run(
+        self, step: Callable[[T, Stop], None], items: Sequence[T], priority: float = 0.0
+    ) -> None:
         """Call `step` on every item. Cancellation, or a step's error, stops the others."""
         if not items:
             return
         with self._lock:
             self._pool = pool = self._pool or _Pool(self._size)
             self._requests += 1
-        request = _Steps(pool.tasks, step, items)
+        request = _Steps(partial(pool.agenda.add, priority), step, items)
         try:
             for _ in range(self._size):
                 request.queue_step()
@@ -56,16 +61,29 @@ class Workers:
             pool.end()
 
 
+class _Agenda:
+    """Steps that are ready, lowest priority first."""
+
+    def __init__(self) -> None:
+        self.tasks: _Tasks = SimpleQueue()
+        self._ready: list[tuple[float, int, Callable[[], None]]] = []
+        self._arrivals = count()
+
+    def add(self, priority: float, step: Callable[[], None]) -> None:
+        heappush(self._ready, (priority, next(self._arrivals), step))  # atomic, as is the pop
+        self.tasks.put(lambda: heappop(self._ready)[-1]())
+
+
 class _Pool:
     """Unlike `ThreadPoolExecutor`, it serves the threads that outlive the main one."""
 
     def __init__(self, size: int) -> None:
-        self.tasks: _Tasks = SimpleQueue()
+        self.agenda = _Agenda()
         serving: set[int] = set()
-        serve = partial(_serve, self.tasks, serving)
+        serve = partial(_serve, self.agenda.tasks, serving)
         joins = [start_thread("listwise-cross-encoder", serve) for _ in range(size)]
         # Also called at exit, where a thread left inside native code would abort the process.
-        self.end = weakref.finalize(self, _end, self.tasks, joins, serving)
+        self.end = weakref.finalize(self, _end, self.agenda.tasks, joins, serving)
 
 
 def _serve(tasks: _Tasks, serving: set[int]) -> None:
@@ -84,10 +102,12 @@ def _end(tasks: _Tasks, joins: list[Callable[[], object]], serving: set[int]) ->
 
 
 class _Steps(Generic[T]):
-    def __init__(self, tasks: _Tasks, step: Callable[[T, Stop], None], items: Sequence[T]) -> None:
+    def __init__(
+        self, enqueue: Callable[..., None], step: Callable[[T, Stop], None], items: Sequence[T]
+    ) -> None:
         self.stop = Stop()
         self.ended: Future[None] = Future()
-        self._tasks = tasks
+        self._enqueue = enqueue
         self._step = step
         self._waiting = deque(items)
         self._unfinished = len(items)
@@ -96,7 +116,7 @@ class _Steps(Generic[T]):
     def queue_step(self) -> None:
         with self._lock:
             if self._waiting and not self.stop.is_set:
-                self._tasks.put(partial(self._take_step, self._waiting.popleft()))
+                self._enqueue(partial(self._take_step, self._waiting.popleft()))
 
     def _take_step(self, item: T) -> None:
         try:

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from listwise import Budget, Reranker, Shortlist, UsageError
+from listwise import Budget, Reranker, Shortlist, Sliding, UsageError
 from listwise.evaluation import Dataset, Options, evaluate, render_html
 from listwise.policies import Filters, SourceCap
 from listwise.testing import FailingScorer, ScriptedScorer
@@ -105,10 +105,10 @@ def test_usage_and_truncation(server):
 
 
 def test_a_failed_call_does_not_make_the_price_unknown(server):
-    server.script.append(error(401))
+    server.script.append(error(400))
     spent = evaluate(dataset(lines(3)), Reranker(llm(server, price=(1, 2))))["reranked"].operation
     assert spent.cost > 0
-    assert spent.fallback_by_cause == {"auth": pytest.approx(1 / 3)}
+    assert spent.fallback_by_cause == {"bad_request": pytest.approx(1 / 3)}
 
 
 @pytest.mark.parametrize(("slots", "turns"), [(1, 3), (8, 2)])
@@ -204,3 +204,13 @@ def test_order_sensitivity_tells_a_reader_from_a_parrot():
     assert (report["reader"].operation.echo_rate, report["parrot"].operation.echo_rate) == (0, 1)
     again = evaluate(judged, variants, Options(order_sensitivity=True))
     assert again["parrot"].reorderings == report["parrot"].reorderings
+
+
+def test_the_report_says_when_the_depth_was_lowered_or_answers_were_reused(server, tmp_path):
+    budget = Budget(max_calls=1, reduce_depth=True)
+    reranker = Reranker(llm(server, record=tmp_path), schedule=Sliding(2), budget=budget)
+    first, again = (evaluate(dataset(lines(3)), reranker) for _ in range(2))
+    spent = again["reranked"].operation
+    assert (spent.depth_reduced_rate, spent.calls, spent.reused_calls) == (1, 3, 3)
+    assert spent.input_tokens == first["reranked"].operation.input_tokens
+    assert "fewer candidates than asked on 100.0%" in render_html(again)
