@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.support import server as stand_in
 from tests.support.serving import serving
 
-__all__ = ["model", "percentile", "serving", "shuffled_request"]
+__all__ = ["answer_to", "model", "percentile", "serving", "shuffled_request", "stand_in"]
 
 FAULTS = {
     "silence": stand_in.silence,
@@ -50,14 +50,18 @@ def _serve(pipe, latency, fault_rate, faults):
         await asyncio.sleep(latency)
         if chance.random() < fault_rate:
             return await FAULTS[chance.choice(faults)](call)
-        if len(call.body.get("messages", ())) > 2:  # RankGPT sends each passage as a message
-            shown = "\n".join(each["content"] for each in call.body["messages"])
-            call.body = {"messages": [{"content": shown + "\n[] > []"}]}
-        return call.perfect_answer()
+        return answer_to(call)
 
     with stand_in.Server(behaviour, keep_calls=False) as server:
         pipe.send(server.root)
         pipe.recv()
+
+
+def answer_to(call):
+    if len(call.body.get("messages", ())) > 2:  # RankGPT sends each passage as a message
+        shown = "\n".join(each["content"] for each in call.body["messages"])
+        call.body = {"messages": [{"content": shown + "\n[] > []"}]}
+    return call.perfect_answer()
 
 
 def shuffled_request(number, count, words=0):

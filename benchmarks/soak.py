@@ -15,7 +15,14 @@ from listwise import LLM, Reranker
 REQUESTS, AT_ONCE, CANDIDATES, DEADLINE = 5000, 200, 30, 6.0
 
 
-async def soak(reranker):
+def reranker_for(root):
+    reranker = Reranker(LLM("m", base_url=f"{root}/v1", max_concurrency=AT_ONCE), deadline=DEADLINE)
+    reranker.warm_up()
+    return reranker
+
+
+async def soak(reranker, say=print):
+    """Returns how many results were wrong, and how many milliseconds late each time-out was."""
     numbers, process = iter(range(REQUESTS)), psutil.Process()
     wrong, overshoots = Counter(), []
 
@@ -35,18 +42,18 @@ async def soak(reranker):
             wrong["wrong orders"] += not right
             if number % 1000 == 999:
                 megabytes, sockets = process.memory_info().rss / 1e6, len(process.net_connections())
-                print(f"after {number + 1}: {megabytes:.0f} MB, {sockets} sockets")
+                say(f"after {number + 1}: {megabytes:.0f} MB, {sockets} sockets")
 
     started = time.perf_counter()
     await asyncio.gather(*(client() for _ in range(AT_ONCE)))
     counters = reranker.counters
-    print(f"{time.perf_counter() - started:.0f} s; requests {dict(counters.requests)}")
-    print(f"reasons {dict(counters.reasons)}\ncalls {dict(counters.calls)}\n{dict(wrong)}")
-    print(
+    say(f"{time.perf_counter() - started:.0f} s; requests {dict(counters.requests)}")
+    say(f"reasons {dict(counters.reasons)}\ncalls {dict(counters.calls)}\n{dict(wrong)}")
+    say(
         f"overshoot of {len(overshoots)} time-outs: p50 {percentile(overshoots, 0.5):.0f} ms, "
         f"p99 {percentile(overshoots, 0.99):.0f} ms, worst {max(overshoots):.0f} ms"
     )
-    return wrong.total()
+    return wrong.total(), overshoots
 
 
 if __name__ == "__main__":
@@ -54,9 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--latency", type=float, default=1.0, help="the model's, in seconds")
     logging.getLogger("listwise").setLevel(logging.ERROR)
     with model(parser.parse_args().latency, fault_rate=0.3) as root:
-        llm = LLM("m", base_url=f"{root}/v1", max_concurrency=AT_ONCE)
-        with Reranker(llm, deadline=DEADLINE) as reranker:
-            reranker.warm_up()
-            failures = asyncio.run(soak(reranker))
+        with reranker_for(root) as reranker:
+            failures, _ = asyncio.run(soak(reranker))
         print(f"sockets after closing: {len(psutil.Process().net_connections())}")
     sys.exit(bool(failures))

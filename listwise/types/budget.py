@@ -30,7 +30,7 @@ class Budget(Value):
     """Optional caps for each request. Retries and re-asks count.
 
     A plan that does not fit ends as `over_budget` before any call is made. With `reduce_depth`,
-    the request reranks as many leading candidates as the caps and the deadline cover instead.
+    the request reranks as many leading candidates as the caps cover instead.
     """
 
     max_calls: PositiveInt | None = None
