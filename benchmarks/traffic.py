@@ -111,7 +111,7 @@ def own_cost(options):
         wrong, late = asyncio.run(soak.soak(reranker, say=lambda _: None))
     yield (
         "The soak",
-        f"{wrong} wrong; at p99 a time-out returned {percentile(late, 0.99):+.0f} ms from its deadline",
+        f"{wrong} wrong; at p99, time-outs were {percentile(late, 0.99):+.0f} ms from the deadline",
     )
     with serving("--deadline", 10) as process:
         worst = asyncio.run(slowest_health_check(process.url))

@@ -153,7 +153,7 @@ def _skip_finished(
             raise UsageError(
                 f"{place} was made from other input or settings, so this run cannot continue it."
             )
-        if "reranked" in (result.status, journal.status_of(result.resume_key)):
+        if result.status == "reranked" or journal.has_reranked(result.resume_key):
             statuses["reranked"] += 1
         else:
             to_retry.add((source, request, worth_of(result)))

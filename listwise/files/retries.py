@@ -12,10 +12,12 @@ from listwise.errors import UsageError
 from listwise.files.results import ResultFile, result_line
 from listwise.types.result import Result
 
+_ORDERERS = ("first_stage", "shortlist", "backup", "model")
+_RERANKED = len(_ORDERERS)
+
 
 def worth_of(result: Result) -> int:
-    orders = ("first_stage", "shortlist", "backup", "model")
-    return orders.index(result.ordered_by) + (result.status == "reranked")
+    return _RERANKED if result.status == "reranked" else _ORDERERS.index(result.ordered_by)
 
 
 class RetryJournal:
@@ -26,7 +28,7 @@ class RetryJournal:
         self._path = self._target.with_name(f"{self._target.name}.retries")
         self._file: ResultFile | None = None
         self._offsets: dict[str | None, int] = {}
-        self._statuses: dict[str | None, str] = {}
+        self._worths: dict[str | None, int] = {}
 
     def read_earlier(self) -> None:
         if self._path.exists():
@@ -34,17 +36,18 @@ class RetryJournal:
             start = 0
             for _, result, line in self._file.finished():
                 self._offsets[result.resume_key], start = start, start + len(line)
-                self._statuses[result.resume_key] = result.status
+                self._worths[result.resume_key] = worth_of(result)
 
-    def status_of(self, resume_key: str | None) -> str | None:
-        """As an earlier run left it."""
-        return self._statuses.get(resume_key)
+    def has_reranked(self, resume_key: str | None) -> bool:
+        return self._worths.get(resume_key) == _RERANKED
 
     def offer(self, result: Result, earlier_worth: int) -> None:
-        if worth_of(result) > earlier_worth:
+        key = result.resume_key  # equal lines share one, and so get the best that any of them got
+        if worth_of(result) > max(earlier_worth, self._worths.get(key, 0)):
             self._file = self._file or ResultFile(self._path)
             self._file.write(result)
-            self._offsets[result.resume_key] = self._path.stat().st_size - len(result_line(result))
+            self._offsets[key] = self._path.stat().st_size - len(result_line(result))
+            self._worths[key] = worth_of(result)
 
     def merge(self) -> None:
         if self._offsets:
@@ -68,7 +71,7 @@ class RetryJournal:
     def _write_merged(self, draft: Path) -> None:
         with self._path.open("rb") as journal, draft.open("wb") as merged:
             for _, result, line in self._results.finished():
-                if result.status != "reranked" and result.resume_key in self._offsets:
+                if worth_of(result) < self._worths.get(result.resume_key, 0):
                     journal.seek(self._offsets[result.resume_key])
                     line = journal.readline()
                 merged.write(line)

@@ -33,17 +33,19 @@ class OutcomeStore:
         self._kept: TTLCache[str, StageOutcome] = TTLCache(
             limits.size, limits.lifetime, lambda: time.monotonic()
         )
-        self._running: dict[str, Future[StageOutcome | None]] = {}
+        self._running: dict[object, Future[StageOutcome | None]] = {}
 
     async def run(self, stage: Stage) -> StageOutcome:
         key, ledger = await in_thread_if_large(stage.passages, _key_of, stage), stage.ledger
+        # With other terms it would get another's depth, or a batch's place in the queue.
+        flight = key, ledger.seconds, bool(ledger.waits)
         ours: Future[StageOutcome | None] = Future()
         ours.set_running_or_notify_cancel()
         while True:
             with self._lock:
                 if kept := self._kept.get(key):
                     return _reused(kept)
-                if (theirs := self._running.setdefault(key, ours)) is ours:
+                if (theirs := self._running.setdefault(flight, ours)) is ours:
                     break
             with ledger.waits.during() if ledger.waits else nullcontext():
                 timeout = None if ledger.waits else ledger.seconds_left
@@ -62,7 +64,7 @@ class OutcomeStore:
             return outcome
         finally:
             with self._lock:
-                del self._running[key]
+                del self._running[flight]
                 if outcome and not (outcome.failure or outcome.was_hurried):
                     self._kept[key] = outcome
             ours.set_result(outcome)

@@ -70,7 +70,7 @@ class Stages:
             with ledger.leaving(_time_for(backups, ledger)):
                 tried.append(await self._run(stage))
         is_covered = bool(tried) and not tried[-1].failure
-        dooms_batch = not is_covered and failed.dooms_batch(ranked.failure)
+        dooms_batch = bool(ledger.waits) and not is_covered and failed.dooms_batch(ranked.failure)
         return Outcomes(picked, ranked, tried, dooms_batch)
 
     async def plan(self, ledger: Ledger) -> Plan:

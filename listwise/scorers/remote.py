@@ -104,10 +104,22 @@ class RemoteScorer(Scorer):
     def capacity(self) -> int:
         return self.settings.max_concurrency or self.profile(self.stored()).concurrency
 
+    def remember(self, profile: Profile, stored: EndpointFixture | None) -> None:
+        """Store what a replay needs to know of the server, unless that is settled already."""
+        if self.recording and not (stored and stored.profile.get("confirmed")):
+            fixture = EndpointFixture(
+                model=self.settings.model,
+                profile=profile.model_dump(mode="json"),
+                defaults=stored.defaults if stored else Defaults(),
+            )
+            self.recording.write(fixture, f"endpoint-{digest(self.settings.model)}")
+
     def load(self) -> None:
-        profile = self.profile(self.stored())
-        if not self.replaying and not self.connection().probe_after and not profile.confirmed:
-            SHARED_LOOP.run_blocking(self.connection().discover())
+        profile = self.profile(stored := self.stored())
+        if not self.replaying:
+            if not (profile.confirmed or self.connection().probe_after):
+                profile = SHARED_LOOP.run_blocking(self.connection().discover())
+            self.remember(profile, stored)  # now, since a backup may never be asked
 
     def close(self) -> None:
         if connection := self._connection.take():
@@ -172,21 +184,14 @@ class RemoteSession(Session, ABC):
                 self.profile = self.scorer.profile_type.model_validate(noted.profile)
             self._turns = noted.turns
         else:
-            await self._learn_about_server(self._connection, ledger)
+            if not self.profile.confirmed:  # it was down when we loaded, so ask again, but briefly
+                seconds = min(PROBE_SECONDS, ledger.seconds_left / 3)
+                self.profile = await SHARED_LOOP.run(self._connection.discover(seconds))
+            self.scorer.remember(self.profile, self._stored)
             if recording:
                 assumed = RequestFixture(profile=self.profile.model_dump(mode="json"))
                 recording.write(None if self.profile.confirmed else assumed, name)
         await self.prepare(window)
-
-    async def _learn_about_server(self, connection: Connection, ledger: Ledger) -> None:
-        if not self.profile.confirmed:  # it was down when we loaded, so ask again, but briefly
-            seconds = min(PROBE_SECONDS, ledger.seconds_left / 3)
-            self.profile = await SHARED_LOOP.run(connection.discover(seconds))
-        recording, model = self.scorer.recording, self.scorer.settings.model
-        if recording and not (self._stored and self._stored.profile.get("confirmed")):
-            profile = self.profile.model_dump(mode="json")
-            fixture = EndpointFixture(model=model, profile=profile, defaults=self.defaults)
-            recording.write(fixture, f"endpoint-{digest(model)}")
 
     def is_ready_for(self, query: str, window: Sequence[Passage]) -> bool:
         return query == self.query and all(self.passages.get(each.id) == each for each in window)

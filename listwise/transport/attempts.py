@@ -44,6 +44,11 @@ class Fault(Value):
     context_tokens: int | None = Field(None, description="After an overflow: the server's limit.")
     prompt_tokens: int | None = Field(None, description="After an overflow: the server's count.")
 
+    @property
+    def may_be_billed(self) -> bool:
+        never_connected = self.detail.startswith(("ClientConnector", "ConnectError"))
+        return self.cause in ("timeout", "connection") and not never_connected
+
 
 class CallFailed(ScorerFailure):
     """`server_said` may echo the prompt, so it is never logged, stored or put in a result."""

@@ -143,7 +143,7 @@ class Connection:
 
         def check_breaker() -> None:
             # Retries are few, and one that succeeds closes the breaker early.
-            is_exempt = kind == "retry" or (booking.waits and not endpoint.is_lost(limits))
+            is_exempt = kind == "retry" or (booking.waits and endpoint.is_worth_waiting_for(limits))
             if not is_exempt and endpoint.breaker.seconds_open(limits, ledger.origin):
                 detail = f"after {limits.breaker_failures} failed requests in a row"
                 raise CallFailed("circuit_open", detail)
@@ -166,6 +166,8 @@ class Connection:
         usual = self.endpoint.queue.pace.expect(booking.size)
         least = 2 * usual.overdue if usual and usual.overdue else _LEAST_BEFORE_TIMEOUT
         limit = self._target.attempt_timeout or max(least, deadline / 2)
+        if booking.waits and usual and usual.seconds < 0.9 * booking.seconds_left:
+            limit = min(limit, 0.9 * booking.seconds_left)  # in time to be taken for an outage
         self._calls += 1
         try:
             async with asyncio.timeout(limit):

@@ -24,8 +24,8 @@ from listwise.transport.throttle import PERSISTENT_STRIKES
 _SILENCE_SECONDS = 5.0
 _OUTAGES = ("timeout", "connection", "server_error")
 _NOTICE_SECONDS = 10.0
-# One or two that fail may be bad queries.
-_FAILURES_FOR_NO_ANSWER = 3
+# A batch stops after this many fallbacks with no answer between them. Fewer may be bad queries.
+_ENOUGH_FORBIDDEN, _ENOUGH_LIMITED, _ENOUGH_UNANSWERED, _ENOUGH_REJECTED = 3, 2, 5, 20
 
 
 class Endpoint:
@@ -33,11 +33,13 @@ class Endpoint:
         self.queue, self.breaker = CallQueue(), Breaker()
         self._failing_since: WeakKeyDictionary[Booking, float] = WeakKeyDictionary()
         self._next_notice_at = 0.0
+        self._fallbacks_in_a_row = 0
 
     @contextmanager
     def watching(self, booking: Booking, origin: Origin, limits: Retries) -> Iterator[None]:
         """Learn from a call how the server is doing, and so whether a retry is worth it."""
         sent_at, up_at, throttle = time.monotonic(), self.breaker.up_at, self.queue.throttle
+        waited_before = booking.waits.seconds if booking.waits else 0.0
         try:
             yield
         except CallFailed as failure:
@@ -53,7 +55,9 @@ class Endpoint:
                 and fault.retryable
                 and self._waits_out(failure, booking, up_at, limits)
             ):
-                booking.waits.add(time.monotonic() - sent_at)
+                # Less what has been credited meanwhile, as for a call that failed beside it.
+                credited = booking.waits.seconds - waited_before
+                booking.waits.add(max(0.0, time.monotonic() - sent_at - credited))
                 failure.revise(waited_out=True)
             elif (fault.retry_after or 0) >= booking.seconds_left or (
                 failure.cause == "rate_limited" and throttle.strikes >= PERSISTENT_STRIKES
@@ -69,6 +73,7 @@ class Endpoint:
                 self.breaker.note_failure(origin, sent_at)
             raise
         self._failing_since.pop(booking, None)
+        self._fallbacks_in_a_row = 0
         self.breaker.note_life(answered_at=sent_at)
         throttle.note_answer(sent_at)
         self.queue.pace.note(booking.size, time.monotonic() - sent_at)
@@ -80,7 +85,9 @@ class Endpoint:
         now = time.monotonic()
         since = self._failing_since.setdefault(booking, now)
         if failure.cause == "rate_limited":
-            waits = now + (failure.fault.retry_after or 0) - since < limits.batch_patience
+            throttle = self.queue.throttle
+            began = min(since, throttle.since) if throttle.strikes else since
+            waits = now + (failure.fault.retry_after or 0) - began < limits.batch_patience
         elif up_at is None or up_at >= since:  # it has never answered, or it answers others
             waits = False
         elif len(self.breaker.failed) >= limits.breaker_failures:
@@ -94,25 +101,28 @@ class Endpoint:
             )
         return waits
 
-    def is_lost(self, limits: Retries) -> bool:
-        """Whether it has never answered, or has been down for longer than a batch waits."""
+    def is_worth_waiting_for(self, limits: Retries) -> bool:
+        """False if it has never answered, or has been down for longer than a batch waits."""
         breaker = self.breaker
-        if breaker.up_at is None:
-            return len(breaker.failed) >= min(_FAILURES_FOR_NO_ANSWER, limits.breaker_failures)
         is_long = time.monotonic() - breaker.down_since >= limits.batch_patience
-        return is_long and len(breaker.failed) >= limits.breaker_failures
+        is_down = len(breaker.failed) >= limits.breaker_failures
+        return breaker.up_at is not None and not (is_down and is_long)
 
     def dooms_batch(self, failure: ScorerFailure, limits: Retries) -> bool:
-        """Whether the requests after this one would only fail as it did."""
-        has_answered = self.breaker.up_at is not None
+        """Count a batch's fallback, and say whether the rest would only fail as it did."""
+        self._fallbacks_in_a_row = count = self._fallbacks_in_a_row + 1
         if failure.cause == "auth":  # a 403 can also be about one query's content
-            return not (has_answered and failure.detail == "HTTP 403")
+            return failure.detail != "HTTP 403" or count >= _ENOUGH_FORBIDDEN
         if failure.cause == "rate_limited":
-            is_persistent = self.queue.throttle.strikes >= PERSISTENT_STRIKES
-            return is_persistent or failure.detail.endswith(SPENT_QUOTA)
-        if failure.cause == "connection" and not has_answered:
+            return failure.detail.endswith(SPENT_QUOTA) or count >= _ENOUGH_LIMITED
+        is_outage = failure.cause in (*_OUTAGES, "circuit_open")
+        if self.breaker.up_at is not None:
+            return is_outage and not self.is_worth_waiting_for(limits)
+        if failure.cause == "connection" or failure.detail == "HTTP 404":  # a wrong address or name
             return True
-        return failure.cause in (*_OUTAGES, "circuit_open") and self.is_lost(limits)
+        if failure.cause == "bad_request":
+            return count >= _ENOUGH_REJECTED
+        return is_outage and count >= _ENOUGH_UNANSWERED
 
 
 _endpoints: PerProcess[WeakValueDictionary[object, Endpoint]] = PerProcess()

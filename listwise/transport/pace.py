@@ -51,5 +51,5 @@ def _summarise(samples: list[float]) -> Estimate:
         return Estimate(mean, 0.0, None)
     low, middle, high = (ordered[len(ordered) * quarter // 4] for quarter in (1, 2, 3))
     # For normal times the spread is their deviation; of log-normal ones, 1% are overdue.
-    overdue = max(mean, middle) * max(2.0, (high / max(low, 1e-9)) ** 1.7)
+    overdue = max(mean, middle) * max(1.6, (high / max(low, 1e-9)) ** 1.7)
     return Estimate(mean, (high - low) / 1.35, overdue)

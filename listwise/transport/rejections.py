@@ -41,9 +41,10 @@ def call_failure(status: int, said: str, headers: Mapping[str, str]) -> CallFail
         return failed("auth")
     if status == 402 or _NO_QUOTA.search(said):
         return failed("rate_limited", SPENT_QUOTA)
-    if status == 429:
+    # OpenAI says so of one prompt that is over a whole minute's tokens.
+    if status == 429 and "Request too large" not in said:
         return failed("rate_limited", retryable=True, retry_after=_retry_after(headers))
-    if status == 413 or _OVERFLOW.search(said):
+    if status in (413, 429) or _OVERFLOW.search(said):
         context, prompt = (each.search(said) for each in (_CONTEXT_SIZE, _PROMPT_SIZE))
         return failed(
             "context_overflow",

@@ -108,10 +108,10 @@ class Retrier(Generic[T]):
         cost = question.cost(reply) if attempt.reply else None
         used = Spend(1, reply.input_tokens or 0, reply.output_tokens or 0, cost)
         # A rejected call is free, but one that we gave up on may well be billed.
-        is_rejected = not attempt.reply and fault and fault.cause not in ("timeout", "connection")
-        self.account.ledger.charge(
-            used if reply.input_tokens or is_rejected else question.most_spent
-        )
+        is_rejected = bool(fault and not attempt.reply and not fault.may_be_billed)
+        if not (is_rejected and fault and fault.waited_out):  # a batch's waiting is not spending
+            is_known = reply.input_tokens or is_rejected
+            self.account.ledger.charge(used if is_known else question.most_spent)
         self.account.add_call(
             input_digest=question.digest,
             input_tokens=reply.input_tokens,

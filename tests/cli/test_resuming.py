@@ -65,3 +65,12 @@ def test_a_kill_among_the_retries_loses_nothing(command, server, run, then):
     assert output.read_text() == before
     assert (command(*arguments, then).code, statuses(output)) == (0, "rrrrrr")
     assert (len(server.calls), journal.exists()) == (8 + (2 if then == "--resume" else 6), False)
+
+
+def test_equal_lines_keep_the_best_result_that_either_got(command, server, run, tmp_path):
+    arguments, output = run
+    (tmp_path / "in").write_text((tmp_path / "in").read_text().splitlines(keepends=True)[0] * 2)
+    server.script.extend([REFUSED, REFUSED, perfect, REFUSED])
+    command(*arguments)
+    command(*arguments, "--resume", "--backup", "cross-encoder")
+    assert [each.status for each in read_results(output)] == ["reranked"] * 2

@@ -132,7 +132,7 @@ def test_a_bad_request_is_a_400_with_a_message(http, model, route, body, message
 
 
 def test_only_health_is_open_without_the_key(url):
-    with pytest.raises(cohere.errors.UnauthorizedError):
+    with pytest.raises(cohere.UnauthorizedError):
         cohere.ClientV2("wrong", base_url=url).rerank(model="m", **BODY)
     assert [httpx.get(f"{url}/{path}").status_code for path in ("metrics", "health")] == [401, 200]
 

@@ -119,3 +119,12 @@ def test_the_command_goes_on_with_a_backup_when_the_model_is_gone(command):
     results = list(map(json.loads, ran.out.splitlines()))
     assert (ran.code, [each["ordered_by"] for each in results]) == (3, ["backup"] * 3)
     assert results[0]["items"][0]["id"] == "refund-never"
+
+
+def test_a_backup_that_was_never_needed_does_not_hinder_a_replay(server, tmp_path):
+    backup = {"model": "b", "base_url": server.url}
+    settings = Settings.from_table({"model": "m", "base_url": server.url, "backup": backup})
+    for mode in ("record", "replay"):
+        reranker = settings.overridden(**{mode: str(tmp_path)}).build()
+        assert reranker.rerank("q", passages(3)).status == "reranked"
+    assert len(server.calls) == 1

@@ -7,7 +7,7 @@ from listwise.policies import SourceCap
 from listwise.testing import FailingScorer, ScriptedScorer
 from tests.support.clock import simulated
 from tests.support.helpers import ids, llm, passages
-from tests.support.simulation import Simulated, reasons, request
+from tests.support.simulation import Simulated, batch, reasons, request
 
 
 def test_a_repeat_costs_nothing_and_says_so(server):
@@ -70,12 +70,29 @@ async def test_it_is_bounded_and_expires():
 
 
 @simulated
-async def test_requests_in_flight_share_their_calls_but_keep_their_deadlines():
+async def test_requests_in_flight_share_their_calls():
     reranker = Reranker(model := Simulated(), cache=True)
-    sent = [request(0, deadline=each) for each in (60, 60, 60, 3)]
+    results = await asyncio.gather(*(reranker.arerank_request(request(0)) for _ in range(3)))
+    assert (reasons(results), model.calls) == ({None: 3}, 9)
+    assert [each.usage.calls for each in results] == [9, 0, 0]
+
+
+@simulated
+async def test_a_request_with_time_does_not_share_a_hurried_one():
+    reranker = Reranker(Simulated(), cache=True)
+    await reranker.arerank_request(request(1, 20))
+    sent = [request(0, deadline=each) for each in (4, 60)]
     results = await asyncio.gather(*map(reranker.arerank_request, sent))
-    assert (reasons(results), model.calls) == ({None: 3, "timeout": 1}, 9)
-    assert [each.usage.calls for each in results] == [9, 0, 0, 0]
+    assert [each.budgets.depth for each in results] == [40, 100]
+
+
+@simulated
+async def test_a_live_request_does_not_wait_with_a_batch():
+    reranker = Reranker(Simulated(max_concurrency=1), cache=True, deadline=3)
+    running = asyncio.ensure_future(batch(reranker, [request(n, 5) for n in range(9)], 9))
+    await asyncio.sleep(1.5)
+    assert (await reranker.arerank_request(request(8, 5))).status == "reranked"
+    await running
 
 
 @simulated

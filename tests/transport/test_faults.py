@@ -134,6 +134,7 @@ ROUTES = ["openai", "anthropic", "gemini"]
         (error(429, type="insufficient_quota"), "rate_limited", 1),
         (error(429, code="project_spend_limit_exceeded"), "rate_limited", 1),
         (error(400, "Your credit balance is too low."), "rate_limited", 1),
+        (error(429, "Request too large for gpt-4o on tokens per min"), "context_overflow", 1),
         (error(401), "auth", 1),
         (error(403), "auth", 1),
         (error(400, "API key not valid."), "auth", 1),

@@ -192,14 +192,49 @@ async def test_a_batch_waits_out_an_outage(cause, concurrency, caplog):
     assert cause == "silence" or "The batch is waiting" in caplog.text
 
 
+@pytest.mark.parametrize(("count", "deadline"), [(5, 3), (100, 12)])
 @simulated
-async def test_a_bad_query_in_a_batch_falls_back_alone():
-    async def trouble(body):
-        if body["query"] in ("query 7", "query 29"):
-            await refuse("server_error")
+async def test_a_batch_waits_out_a_silence_longer_than_its_deadline(count, deadline):
+    reranker = Reranker(Simulated(trouble=outage(5, 15, "silence")), deadline=deadline)
+    results = await batch(reranker, (request(n, count) for n in range(60)))
+    assert reasons(results) == {None: 60}
+    assert min(each.usage.seconds for each in results) >= 0.99
 
-    results = await batch(Reranker(Simulated(trouble=trouble)), (request(n, 5) for n in range(30)))
-    assert [n for n, each in enumerate(results) if each.reason] == [7, 29]
+
+@pytest.mark.parametrize("cause", ["server_error", "rate_limited"])
+@simulated
+async def test_waiting_does_not_use_up_a_budget(cause):
+    reranker = Reranker(Simulated(trouble=outage(2, 12, cause)), budget=Budget(max_calls=1))
+    assert reasons(await batch(reranker, (request(n, 5) for n in range(40)))) == {None: 40}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"cause": "server_error"},
+        {"cause": "rate_limited"},
+        {"cause": "auth", "detail": "HTTP 403", "retryable": False},
+    ],
+)
+@pytest.mark.parametrize("concurrency", [1, 8])
+@simulated
+async def test_a_bad_query_in_a_batch_falls_back_alone(fault, concurrency):
+    async def trouble(body):
+        if body["query"] == "query 0":
+            await refuse(**fault)
+
+    requests = (request(n, 5) for n in range(30))
+    results = await batch(Reranker(Simulated(trouble=trouble)), requests, concurrency)
+    assert [n for n, each in enumerate(results) if each.reason] == [0]
+
+
+@pytest.mark.parametrize(("detail", "most"), [("HTTP 404", 8), ("HTTP 400", 28)])
+@simulated
+async def test_a_batch_stops_when_every_call_is_rejected(detail, most):
+    model = Simulated(trouble=lambda _: refuse("bad_request", detail=detail, retryable=False))
+    with pytest.raises(BatchStopped):
+        await batch(Reranker(model), (request(n, 5) for n in range(1000)))
+    assert model.calls <= most + 8
 
 
 @pytest.mark.parametrize(

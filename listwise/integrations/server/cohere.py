@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from listwise.errors import REMEDIES, UsageError, checking
 from listwise.types.access import access_field_like
 from listwise.types.request import MAX_CANDIDATES, Request, as_request
-from listwise.types.result import Item, Result
+from listwise.types.result import Item, Result, Usage
 
 
 class CohereRequest(BaseModel):
@@ -45,7 +45,7 @@ class CohereRequest(BaseModel):
     def response(self, result: Result, version: int) -> dict[str, Any]:
         # Jina returns documents by default and Cohere does not; a client that gets more is happy.
         with_documents = version == 1 and self.return_documents is not False
-        results = []
+        results, used = [], Usage.of(result.every_call, 0)
         for item, score in self._scored(result):
             entry: dict[str, Any] = {"index": item.index, "relevance_score": score}
             if with_documents:
@@ -62,7 +62,7 @@ class CohereRequest(BaseModel):
             "results": results,
             "status": result.status,
             "reason": result.reason,
-            "usage": {"total_tokens": result.usage.input_tokens + result.usage.output_tokens},
+            "usage": {"total_tokens": used.input_tokens + used.output_tokens},
             "meta": {"api_version": {"version": str(version)}, "warnings": _warnings(result)},
         }
 
