@@ -187,7 +187,7 @@ def plot(curves, path):
     import matplotlib.pyplot as plt
 
     figure, axes = plt.subplots(figsize=(6.4, 3.6), layout="constrained")
-    loads = [each / 20 for each in range(6, 101)]
+    loads = sorted({1, *curves["listwise"]})
     axes.plot(loads, [100 * min(1, 1 / e) for e in loads], "k:", label="What capacity allows")
     for (name, found), marker in zip(curves.items(), "os^", strict=True):
         axes.plot(list(found), [100 * e.share for e in found.values()], marker=marker, label=name)

@@ -1,4 +1,4 @@
-"""Load, slow calls, rate limits and outages, over real HTTP to a stand-in. It takes 25 minutes.
+"""Load, slow calls, rate limits and outages, over real HTTP to a stand-in. It takes half an hour.
 
 python benchmarks/traffic.py --before CLONE --plot docs/images/load.png
 """

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import random
 import selectors
 from unittest import mock
 
@@ -25,6 +26,7 @@ async def _at_once(work, *arguments):
 def on_fake_clock(work):
     """Run a coroutine with no threads: this loop is the shared one too, and work takes no time."""
     clock = _Jumping()
+    random.seed(0)  # for the waits between retries
     with (
         mock.patch("time.monotonic", lambda: clock.now),
         mock.patch("listwise.runtime.threads.in_background", _in_foreground),

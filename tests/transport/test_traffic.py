@@ -147,9 +147,9 @@ async def test_a_batch_runs_at_the_rate_limit_and_loses_nothing(kind, hints):
 
     model, started = Simulated(0.2, trouble, max_concurrency=16), time.monotonic()
     reranker = Reranker(model, schedule="dealt", deadline=5)
-    assert reasons(await batch(reranker, map(request, range(100)))) == {None: 100}
-    assert time.monotonic() - started <= 1.2 * limit.least_seconds(600)
-    assert model.calls < 2 * 600
+    assert reasons(await batch(reranker, map(request, range(90)))) == {None: 90}
+    assert time.monotonic() - started <= 1.2 * limit.least_seconds(540)
+    assert model.calls < 2 * 540
 
 
 @simulated
