@@ -22,7 +22,8 @@ FRESH_PROCESS = """
 import json, re, sys
 from listwise import CrossEncoder, Reranker
 
-reranker = Reranker(CrossEncoder(precision=sys.argv[1]), deadline=600, on_failure="raise")
+encoder = CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2", precision=sys.argv[1])
+reranker = Reranker(encoder, deadline=600, on_failure="raise")
 reranker.rerank(*json.load(sys.stdin))
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], flush=True)
 """

@@ -37,8 +37,8 @@ def test_a_context_too_small_for_everything_shrinks_the_window(live_url, prompt)
 
 
 def test_a_window_beyond_the_grammar_ends_in_a_valid_ranking(live_url):
-    # At random it cannot name each label once, so it takes the last try, with a key for each.
-    result = rerank(live_url, TEXTS[:16], 20, options={"temperature": 50, "min_p": 0, "top_p": 1})
+    # The bias makes it repeat a label, so it takes the last try, with a key for each.
+    result = rerank(live_url, TEXTS[:12], 20, options={"logit_bias": [["1", 100]]})
     assert [call.outcome for call in result.calls] == ["duplicate_id", "duplicate_id", "ok"]
     assert result.status == "reranked"
 
