@@ -37,7 +37,7 @@ def main() -> None:
     except RerankFailed as error:
         complain(error)
         if isinstance(error, BatchStopped):
-            err.print("Finished work is kept: continue with --resume, or run an experiment again.")
+            err.print("An output file continues with --resume, and an experiment when run again.")
         sys.exit(FELL_BACK)
     except BrokenPipeError:  # as under `| head`
         _abandon_output()
