@@ -79,7 +79,8 @@ class Admission:
                     self.prune()
                     depth = self._deepest(booking, work_at, depths)
                     rounds, booking.size = work_at(depth)
-                    booking.rounds, booking.priority = deque(rounds), self.priority_of(booking)
+                    booking.rounds = deque(rounds)
+                    booking.priority = self.priority_of(booking)
                     if not self.should_wait(booking):
                         break
                     await asyncio.sleep(_POLL_SECONDS)

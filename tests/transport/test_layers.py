@@ -6,6 +6,7 @@ import time
 import pytest
 
 from listwise import Budget, Retries, ScorerFailure
+from listwise.transport.admission import Admission
 from listwise.transport.attempts import CallFailed, Question, Reply
 from listwise.transport.breaker import Breaker
 from listwise.transport.connection import Client, Connection
@@ -117,3 +118,14 @@ def test_the_pace_goes_by_size_and_shrugs_off_one_slow_call():
         pace.note(1000, seconds)
     pace.note(10, 0.1)
     assert (pace.expect(900).seconds, pace.expect(12).seconds) == pytest.approx((8 / 6, 0.1))
+
+
+@simulated
+async def test_on_the_cores_a_small_request_passes_a_large_one():
+    cores = Admission(Pace(proportional=True))
+    cores.pace.note(1, 1.0)
+    large, small = (Ledger(60).booking(cores, 1, size) for size in (30, 1))
+    await cores.admit(large, lambda _: ([1], 30), range(1, 2))
+    await asyncio.sleep(1)
+    await cores.admit(small, lambda _: ([1], 1), range(1, 2))
+    assert cores.bookings == [small, large]
