@@ -52,7 +52,10 @@ class Planner:
         return [sum((self.session.estimate(len(w)) for w in each), Spend()) for each in rounds]
 
     def plan(self, count: int) -> Plan:
-        return Plan(self.rounds(count), sum(self.spend_per_round(count), Spend()), count)
+        return Plan(self.rounds(count), self.spend(count), count)
+
+    def spend(self, count: int) -> Spend:
+        return sum(self.spend_per_round(count), Spend())
 
     def affordable_depth(self, count: int, budget: Budget, besides: Callable[[int], Spend]) -> int:
         """How many of `count` passages to rerank. Fails before any call if the caps forbid it.
@@ -72,7 +75,7 @@ class Planner:
                 depths = range(min(2, count), count + 1)
                 depth = depths[max(0, bisect_left(depths, True, key=too_deep) - 1)]
         if budget.has_caps:
-            spend = self.plan(depth).spend
+            spend = self.spend(depth)
             if budget.max_cost and spend.input_tokens and spend.cost is None:
                 model = self.session.revisions().model
                 raise UsageError(f"max_cost needs a price for {model!r}; pass price=.")

@@ -107,14 +107,14 @@ class Stage:
             outcome = self.outcome(failure=failure)
         finally:
             self._leave()
-        if self.recording and not self.recording.replaying:
+        if self.recording and not self.is_replay:
             self.recording.write(self._worth_noting(outcome), name)
         calls = tuple(c for each in self.ledger.accounts[earlier_accounts:] for c in each.calls)
         return replace(outcome, calls=calls, usage=Usage.of(calls, self.ledger.clock() - started))
 
     async def _rank(self) -> StageOutcome:
         spent_before, noted = self.ledger.spent, self._noted
-        if self._is_replay and noted.cause and not noted.was_started:
+        if self.is_replay and noted.cause and not noted.was_started:
             raise ScorerFailure(noted.cause, noted.detail)
         await self.start()
         try:
@@ -144,12 +144,12 @@ class Stage:
         """Book the model. That may lower the depth, or turn the request away."""
         noted, ledger, depth = self._noted, self.ledger, self._depth
         # Recording again keeps to a depth, and so to its answers, unless there is more time now.
-        keeps_depth = noted.depth and (self._is_replay or ledger.seconds <= (noted.deadline or 0))
+        keeps_depth = noted.depth and (self.is_replay or ledger.seconds <= (noted.deadline or 0))
         if keeps_depth:
             self._depth = min(depth, noted.depth or depth)
-        if self._is_replay and noted.cause:
+        if self.is_replay and noted.cause:
             raise ScorerFailure(noted.cause, noted.detail)
-        if self._is_replay or not (demand := self.session.demand(self.passages)):
+        if self.is_replay or not (demand := self.session.demand(self.passages)):
             return
         queue, size = demand.queue, demand.size_at(depth)
         self._booking = ledger.booking(queue, demand.slots, size, self.later_seconds)
@@ -180,7 +180,6 @@ class Stage:
         has_caps = self.ledger.budget.has_caps and not self.is_free
         spends = self.planner.spend_per_round(self._depth) if has_caps else []
         if has_caps:
-            self.ledger.release(self.role)
             self.ledger.hold(self.role, self.later_spend(self._depth))
         positions = {passage.id: position for position, passage in enumerate(passages)}
         walker = self.planner.walker(self._depth)
@@ -267,7 +266,7 @@ class Stage:
         return [self.passages[each] for each in self.planner.walker(self._depth).windows[0]]
 
     @property
-    def _is_replay(self) -> bool:
+    def is_replay(self) -> bool:
         return bool(self.recording and self.recording.replaying)
 
     def _fixture_name(self) -> str:

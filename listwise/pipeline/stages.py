@@ -96,7 +96,7 @@ class Stages:
 
     async def _run(self, stage: Stage) -> StageOutcome:
         # A replay takes from its recording when time ran out, however fast this machine is.
-        with stage.ledger.off_the_clock(bool(stage.recording and stage.recording.replaying)):
+        with stage.ledger.off_the_clock(stage.is_replay):
             return await (self._cache.run(stage) if self._cache and stage.passages else stage.run())
 
     def _stage(
@@ -126,9 +126,7 @@ class Stages:
         if model.passages and not stage.is_free:
             with ledger.off_the_clock(self._model.scorer.replaying):
                 await model.start()
-            stage.later_spend = lambda depth: (
-                model.planner.plan(min(depth, len(model.passages))).spend
-            )
+            stage.later_spend = lambda depth: model.planner.spend(min(depth, len(model.passages)))
         return stage
 
     def _backup_stages(self, passages: Sequence[Passage], ledger: Ledger) -> list[Stage]:

@@ -16,7 +16,7 @@ from listwise.transport.admission import Booking
 from listwise.transport.attempts import Attempt, CallFailed, Interrupted, Question, Reply
 from listwise.transport.endpoint import endpoint_named
 from listwise.transport.hedging import Departure, Try, race
-from listwise.transport.ledger import NO_LIMIT, Account
+from listwise.transport.ledger import Account
 from listwise.transport.target import Target
 from listwise.types.values import Value, digest
 
@@ -111,7 +111,7 @@ class Connection:
             return begin() if has_tries and ledger.can_spare(question.most_spent) else None
 
         try:
-            overdue_after = partial(self._overdue_after, booking, min(ledger.seconds, NO_LIMIT))
+            overdue_after = partial(self._overdue_after, booking, ledger.seconds)
             return await race(attempts[-1], begin(), another, overdue_after)
         except CallFailed as failure:
             if adaptation := question.adaptation_for(failure, attempts[-1].adaptations):
@@ -156,7 +156,7 @@ class Connection:
             body = question.body(adaptations := self._adaptations | on_trial)
             departure.set_result((time.monotonic(), adaptations))
             with endpoint.watching(booking, ledger.origin, limits):
-                reply = await self._call(body, booking, min(ledger.seconds, NO_LIMIT))
+                reply = await self._call(body, booking, ledger.seconds)
         self._adaptations |= on_trial  # only now that they have led to an answer
         model = reply.model and self._redact(reply.model)
         return reply.model_copy(update={"text": self._redact(reply.text), "model": model or None})

@@ -45,7 +45,8 @@ class Ledger:
     accounts: list["Account"] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._deadline = time.monotonic() + min(self.seconds, NO_LIMIT) - self.seconds_used
+        self.seconds = min(self.seconds, NO_LIMIT)
+        self._deadline = time.monotonic() + self.seconds - self.seconds_used
         self._charges: dict[object, Spend] = {}
 
     @property
