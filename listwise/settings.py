@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, create_model
+from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from listwise.errors import UsageError, checking
 from listwise.pipeline.settings import RequestSettings, Shortlist, one_or_several
@@ -16,6 +16,7 @@ from listwise.scorers.local.settings import CrossEncoderSettings
 from listwise.scorers.registry import REMOTE_SCORERS
 from listwise.scorers.remote import RemoteScorer
 from listwise.storage import FilePath, read_toml
+from listwise.transport.target import SECRET_SETTINGS
 from listwise.types.declaring import flag
 from listwise.types.values import Count, Value
 
@@ -26,12 +27,12 @@ def _optional(field: Any) -> Any:
     return kind | None, Field(None, description=field.description, json_schema_extra=extra)
 
 
-# Every remote scorer's arguments, less `api_key`: a key does not belong in a file.
+# Every remote scorer's arguments, less the secrets, which do not belong in a file.
 _remote_keys = {
     name: _optional(field)
     for scorer in REMOTE_SCORERS.values()
     for name, field in scorer.settings_type.model_fields.items()
-    if name != "api_key"
+    if name not in SECRET_SETTINGS
 }
 _remote_keys["kind"] = str | None, flag(None, f"The model's kind: {', '.join(REMOTE_SCORERS)}.")
 if TYPE_CHECKING:
@@ -45,6 +46,14 @@ class ScorerKeys(RemoteKeys):
     """One scorer. Without `model`, it is the cross-encoder."""
 
     cross_encoder: CrossEncoderSettings = CrossEncoderSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_secrets(cls, table: Any) -> Any:
+        for name in SECRET_SETTINGS:
+            if isinstance(table, Mapping) and name in table:
+                raise ValueError(f"keep the secret in a variable, and name that in {name}_env")
+        return table
 
     def remote_scorer(self, **inherited: Any) -> RemoteScorer | None:
         given = {k: v for k, v in self if k in REMOTE_KEYS and v is not None}
@@ -94,8 +103,6 @@ class Settings(ScorerKeys, RequestSettings):
         check_import: Callable[[str], object] | None = None,
     ) -> Self:
         """`check_import` sees each dotted name before it is imported, and may raise."""
-        if "api_key" in table:
-            raise UsageError(f"{where}: keep the key in a variable, and name that in api_key_env.")
         context = {"folder": folder, "check_import": check_import}
         with checking(where):
             return cls.model_validate(table, context=context)
@@ -169,8 +176,7 @@ def _describe(scorer: Scorer) -> dict[str, Any]:
         return {"cross_encoder": scorer.settings}
     if not isinstance(scorer, RemoteScorer) or type(scorer) not in REMOTE_SCORERS.values():
         raise UsageError(f"A {type(scorer).__name__} is code, and cannot be stored as settings.")
-    if scorer.settings.api_key:
-        raise UsageError("Storing this scorer would copy its key; name a variable in api_key_env.")
+    scorer.settings.refuse_secrets("Storing")
     table = scorer.settings.model_dump()
     if scorer.recording:
         table["replay" if scorer.replaying else "record"] = str(scorer.recording.folder)

@@ -7,14 +7,17 @@ from pydantic import TypeAdapter
 
 from listwise import Result, Settings
 from listwise.files.requests import RequestLine
-from listwise.scorers.fixtures import EndpointFixture, RequestFixture, StageFixture
+from listwise.scorers.fixtures import EndpointFixture, LessonsFixture, RequestFixture, StageFixture
 from listwise.scorers.llm.prompts import Prompt
 from listwise.storage import SCHEMAS
 from listwise.transport.recording import CallsFixture
 
 TYPES = {
     "result": (Result, "serialization"),
-    "fixture": (CallsFixture | EndpointFixture | RequestFixture | StageFixture, "serialization"),
+    "fixture": (
+        CallsFixture | EndpointFixture | LessonsFixture | RequestFixture | StageFixture,
+        "serialization",
+    ),
     "request": (RequestLine, "validation"),
     "prompt": (Prompt, "validation"),
     "settings": (Settings, "validation"),

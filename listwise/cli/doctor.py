@@ -34,7 +34,9 @@ def doctor(settings: Settings) -> None:
         table.add_row(state, check.name, Text(for_terminal(check.finding, 800)))
     out.print(table)
     if found.settings:
-        given = settings.model_dump(include={"model", "base_url", "provider", "api_key_env"})
+        given = settings.model_dump(
+            include={"model", "base_url", "provider", "api_key_env", "headers_env"}
+        )
         out.print("\n# Save as listwise.toml, and pass --settings listwise.toml", style="dim")
         for name, value in (given | found.settings).items():
             if value is not None:

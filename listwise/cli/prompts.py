@@ -65,7 +65,13 @@ def render(
     reranker = settings.overridden(model=settings.model or "-").build()
     if not settings.model and isinstance(llm := reranker.settings.scorer, LLM):
         err.print("No --model was named, so a small context is assumed.")
-        unknown: Any = {"provider": "openai", "base_url": None, "api_key": "-", "api_key_env": None}
+        unknown: Any = {
+            "provider": "openai",
+            "base_url": None,
+            "api_key": "-",
+            "api_key_env": None,
+            "headers_env": None,
+        }
         reranker = reranker.with_settings(scorer=LLM(**dict(llm.settings) | unknown))
     body = request and reranker.plan(request).first_request
     if not body:

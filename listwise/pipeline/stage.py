@@ -85,6 +85,7 @@ class Stage:
         return demand.queue.seconds_alone(self.ledger.booking(demand.queue, demand.slots, 0), work)
 
     async def start(self) -> None:
+        self.session.occasion = self._fixture_name() if self.recording else ""
         await self._in_time(self.session.start(self.passages, self.schedule.window, self.ledger))
 
     async def plan(self) -> Plan:

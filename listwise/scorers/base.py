@@ -25,6 +25,8 @@ class Defaults(Value):
     keep: Keep = "best_first"
     multilingual: bool = Field(True, description="A shortlist chooses its model by language.")
     keyed_last_try: bool = Field(True, description="After two bad permutations, ask for scores.")
+    finds_answer: bool = Field(True, description="Words or thoughts may stand around the answer.")
+    repacks_to_think: bool = Field(True, description="A model that must think gets room for it.")
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,9 @@ class Scorer(ABC):
 
 class Session:
     """What a scorer keeps for one request."""
+
+    occasion = ""
+    """Under a recording, a name for the stage that it serves."""
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.max_window = scorer, scorer.max_window

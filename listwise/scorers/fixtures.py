@@ -11,6 +11,14 @@ from listwise.transport.recording import Fixture, Recording
 from listwise.types.values import digest
 from listwise.types.verdict import Passage
 
+_FORMAT_1_DEFAULTS = Defaults(
+    keep="head",
+    multilingual=False,
+    keyed_last_try=False,
+    finds_answer=False,
+    repacks_to_think=False,
+)
+
 
 class _WithProfile(Fixture):
     @model_validator(mode="before")
@@ -19,8 +27,11 @@ class _WithProfile(Fixture):
         if not (isinstance(stored, dict) and stored.get("format") == 1):
             return stored
         renamed = {"profile" if key == "facts" else key: each for key, each in stored.items()}
-        then = {"defaults": Defaults(keep="head", multilingual=False, keyed_last_try=False)}
-        return renamed | then if "defaults" in cls.model_fields else renamed
+        return (
+            renamed | {"defaults": _FORMAT_1_DEFAULTS}
+            if "defaults" in cls.model_fields
+            else renamed
+        )
 
 
 class EndpointFixture(_WithProfile):
@@ -39,6 +50,13 @@ class RequestFixture(_WithProfile):
     profile: dict[str, Any] | None = Field(None, description="Assumed, as the server was down.")
     turns: int | None = Field(None, description="Format 1: how many calls in a row would fit.")
     timed_out: bool = Field(False, description="Format 1: time ran out before the first call.")
+
+
+class LessonsFixture(Fixture):
+    """What a request knew of its model from earlier ones. Most knew nothing, and have no file."""
+
+    kind: Literal["lessons"] = "lessons"
+    lessons: dict[str, Any]
 
 
 class StageFixture(Fixture):

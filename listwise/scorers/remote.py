@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from listwise.errors import ScorerFailure, UsageError, checking
 from listwise.runtime.loops import SHARED_LOOP
@@ -23,18 +23,32 @@ from listwise.scorers.base import (
     current_session,
     current_window,
 )
-from listwise.scorers.fixtures import EndpointFixture, RequestFixture, openings_of, read_endpoint
+from listwise.scorers.fixtures import (
+    EndpointFixture,
+    LessonsFixture,
+    RequestFixture,
+    openings_of,
+    read_endpoint,
+)
 from listwise.scorers.validation import check_verdict
 from listwise.transport.attempts import Question
-from listwise.transport.connection import PROBE_SECONDS, Client, Connection, Profile
+from listwise.transport.connection import (
+    LOADING_SECONDS,
+    PROBE_SECONDS,
+    Client,
+    Connection,
+    Profile,
+)
 from listwise.transport.ledger import Account, Ledger, deadline_passed
 from listwise.transport.recording import Recording
 from listwise.transport.retrying import Retrier
 from listwise.transport.target import Target
 from listwise.types.declaring import Folder, flag, settings_from
 from listwise.types.result import Revisions
-from listwise.types.values import digest
+from listwise.types.values import Value, digest
 from listwise.types.verdict import Passage, Verdict
+
+V = TypeVar("V", bound=Value)
 
 
 class RemoteSettings(Target):
@@ -118,7 +132,8 @@ class RemoteScorer(Scorer):
         profile = self.profile(stored := self.stored())
         if not self.replaying:
             if not (profile.confirmed or self.connection().probe_after):
-                profile = SHARED_LOOP.run_blocking(self.connection().discover())
+                discovering = self.connection().discover(PROBE_SECONDS, LOADING_SECONDS)
+                profile = SHARED_LOOP.run_blocking(discovering)
             self.remember(profile, stored)  # now, since a backup may never be asked
 
     def close(self) -> None:
@@ -130,11 +145,7 @@ class RemoteScorer(Scorer):
         return f"{type(self).__name__}({self.settings.model!r}{where})"
 
     def __getstate__(self) -> dict[str, Any]:
-        if self.settings.api_key:
-            raise UsageError(
-                "Pickling this scorer would copy its key. Put the key in an environment variable "
-                "and name that with api_key_env."
-            )
+        self.settings.refuse_secrets("Pickling")
         return vars(self)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -171,6 +182,21 @@ class RemoteSession(Session, ABC):
 
     async def prepare(self, window: int) -> None:
         """Whatever comes before the first question, once `passages` and `profile` are known."""
+
+    def pinned(self, lessons: V) -> V:
+        """What earlier requests taught. It shapes questions, so a recording keeps its own."""
+        if not (recording := self.scorer.recording):
+            return lessons
+        name = (
+            f"lessons-{digest([self.occasion or self._request_key(), self.revisions().settings])}"
+        )
+        if noted := recording.read(LessonsFixture, name):
+            return type(lessons).model_validate(noted.lessons)
+        if recording.replaying:
+            return type(lessons)()
+        if learnt := lessons.model_dump(exclude_defaults=True):
+            recording.write(LessonsFixture(lessons=learnt), name)
+        return lessons
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
         self.passages, self._window = {each.id: each for each in passages}, window

@@ -19,6 +19,7 @@ class Reply(Value):
     """What a model answered, and what the server says that it used."""
 
     text: str = Field("", repr=False)
+    is_thought: bool = Field(False, description="The text stood in the place for reasoning.")
     finish: str | None = None
     refused: bool = False
     model: str | None = None
@@ -33,6 +34,7 @@ class Fault(Value):
 
     cause: Cause
     detail: str = ""
+    status: int | None = Field(None, description="The HTTP response's.")
     retryable: bool = False
     retry_after: float | None = None
     waited_out: bool = Field(False, description="A batch waited, and did not count it as a try.")
@@ -47,7 +49,8 @@ class Fault(Value):
     @property
     def may_be_billed(self) -> bool:
         never_connected = self.detail.startswith(("ClientConnector", "ConnectError"))
-        return self.cause in ("timeout", "connection") and not never_connected
+        was_generated = self.cause in ("cut_off", "invalid_json")
+        return was_generated or (self.cause in ("timeout", "connection") and not never_connected)
 
 
 class CallFailed(ScorerFailure):
@@ -105,6 +108,9 @@ class Question(ABC, Generic[T]):
     def body(self, adaptations: Collection[str]) -> dict[str, Any]:
         """What is sent to a server that needs these changes."""
         return self.request
+
+    def observe(self, reply: Reply) -> None:
+        """Learn from a reply that has just arrived, and is not replayed. It may raise."""
 
     def cost(self, reply: Reply) -> float | None:
         """In US dollars, if the price is known."""

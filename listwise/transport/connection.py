@@ -7,7 +7,7 @@ import weakref
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field
 
@@ -20,7 +20,7 @@ from listwise.transport.ledger import Account
 from listwise.transport.target import Target
 from listwise.types.values import Value, digest
 
-PROBE_SECONDS = 2.0
+PROBE_SECONDS, LOADING_SECONDS = 2.0, 120.0
 _PROBE_AGAIN_SECONDS = 5.0
 # While the pace is unknown, a call gets at least this long before it is raced, or given up.
 _LEAST_BEFORE_RACE, _LEAST_BEFORE_TIMEOUT = 2.0, 30.0
@@ -33,32 +33,42 @@ class Profile(Value):
     concurrency: int = 8
 
 
+class Prober(Protocol):
+    async def probe(self) -> Profile:
+        """Ask the server about itself. Raises `ConnectionError` if asking later might help."""
+
+    async def load_model(self, probed: Any) -> Profile:
+        """Confirm what a probe had to leave open. It may take long."""
+
+
 class Client(ABC):
     """Speaks one protocol. Its coroutines run on the shared loop."""
 
     key: str | None = None
     profile = Profile()
+    prober: Prober | None = None
+    """Needed if the profile is not confirmed."""
 
     @abstractmethod
     async def send(self, body: dict[str, Any]) -> Reply:
         """Make one call, or raise `CallFailed`."""
-
-    async def probe(self) -> Profile:
-        """Ask the server about itself. Raises `ConnectionError` if asking later might help."""
-        return self.profile
 
     async def close(self) -> None:
         """Release the sockets. A later call opens new ones."""
 
 
 class Connection:
-    is_reused = False
+    is_live, is_reused = True, False
 
     def __init__(self, client: Client, target: Target) -> None:
         self._client, self._target = client, target
         self.profile = client.profile
         # Limits are those of a key, at a provider and at a gateway alike.
-        name = target.service, target.url, target.served_name, digest(client.key)
+        headers = target.extra_headers()
+        name = target.service, target.url, target.served_name, digest([client.key, headers])
+        # Placeholders such as "1" or "ollama" are no secret, and can occur in a reply.
+        words = " ".join([client.key or "", *headers.values()]).split()
+        self._secrets = sorted((each for each in words if len(each) >= 8), key=len, reverse=True)
         self.endpoint = endpoint_named(name)
         self.probe_after = 0.0
         self._probing = asyncio.Lock()
@@ -66,13 +76,17 @@ class Connection:
         self._adaptations: frozenset[str] = frozenset()  # they depend on the prompt too
         weakref.finalize(self, lambda: SHARED_LOOP.submit(client.close())).atexit = False
 
-    async def discover(self, seconds: float = PROBE_SECONDS) -> Profile:
+    async def discover(self, seconds: float, loading_seconds: float = 0.0) -> Profile:
         """Ask the server about itself, once. If it cannot answer now, assume, and ask later."""
         with suppress(TimeoutError, ConnectionError):
-            async with asyncio.timeout(seconds), self._probing:
-                if not self.profile.confirmed and time.monotonic() >= self.probe_after:
+            async with asyncio.timeout(seconds) as limit, self._probing:
+                prober = None if self.profile.confirmed else self._client.prober
+                if prober and time.monotonic() >= self.probe_after:
                     try:
-                        self.profile = await self._client.probe()
+                        self.profile = await prober.probe()
+                        if not self.profile.confirmed:
+                            limit.reschedule((limit.when() or 0) + loading_seconds)
+                            self.profile = await prober.load_model(self.profile)
                     finally:
                         self.probe_after = time.monotonic() + _PROBE_AGAIN_SECONDS
         return self.profile
@@ -178,6 +192,6 @@ class Connection:
             self._calls -= 1
 
     def _redact(self, text: str) -> str:
-        key = self._client.key or ""
-        # Placeholders such as "1" or "ollama" are no secret, and can occur in a reply.
-        return text.replace(key, "[key]") if len(key) >= 8 else text
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text

@@ -111,14 +111,15 @@ class Endpoint:
     def dooms_batch(self, failure: ScorerFailure, limits: Retries) -> bool:
         """Count a batch's fallback, and say whether the rest would only fail as it did."""
         self._fallbacks_in_a_row = count = self._fallbacks_in_a_row + 1
+        status = failure.fault.status if isinstance(failure, CallFailed) else None
         if failure.cause == "auth":  # a 403 can also be about one query's content
-            return failure.detail != "HTTP 403" or count >= _ENOUGH_FORBIDDEN
+            return status != 403 or count >= _ENOUGH_FORBIDDEN
         if failure.cause == "rate_limited":
             return failure.detail.endswith(SPENT_QUOTA) or count >= _ENOUGH_LIMITED
         is_outage = failure.cause in (*_OUTAGES, "circuit_open")
         if self.breaker.up_at is not None:
             return is_outage and not self.is_worth_waiting_for(limits)
-        if failure.cause == "connection" or failure.detail == "HTTP 404":  # a wrong address or name
+        if failure.cause == "connection" or status == 404:  # a wrong address or name
             return True
         if failure.cause == "bad_request":
             return count >= _ENOUGH_REJECTED

@@ -45,6 +45,7 @@ class Playback:
 
     stored: CallsFixture
     is_reused: bool
+    is_live = False
 
     async def carry(
         self, question: Question[T], attempts: list[Attempt], account: Account
@@ -62,7 +63,7 @@ class Playback:
         now.adaptations, now.sent, now.seconds = then.adaptations, then.sent, then.seconds
         now.rivals = then.rivals
         # A bad reply is validated again, not taken on trust; a failed call fails as it did.
-        if then.fault and then.fault.cause not in REPLY_CAUSES:
+        if then.fault and not (then.reply and then.fault.cause in REPLY_CAUSES):
             now.reply = then.reply
             raise CallFailed(**dict(then.fault))
         if then.reply is None:

@@ -36,6 +36,7 @@ class Retries(Value):
 class Carrier(Protocol):
     """Where attempts go: to a `Connection`, or to the `Playback` of a recording."""
 
+    is_live: bool
     is_reused: bool
     """Whether its answers were paid for in an earlier run."""
 
@@ -63,11 +64,8 @@ class Retrier(Generic[T]):
                 return await self._attempt(question, carrier)
             except ScorerFailure as failure:
                 reply, fault = self.attempts[-1].reply, self.attempts[-1].fault
-                if (
-                    reply
-                    and failure.cause in REPLY_CAUSES
-                    and (again := question.again(failure, reply))
-                ):
+                is_bad_reply = failure.cause in REPLY_CAUSES  # a server may say so with an error
+                if is_bad_reply and (again := question.again(failure, reply or Reply())):
                     question = again
                     continue
                 if not (fault and fault.retryable and self._has_tries()):
@@ -91,6 +89,8 @@ class Retrier(Generic[T]):
         self.attempts.append(attempt := Attempt(key=key, request=question.request))
         try:
             attempt.reply = await carrier.carry(question, self.attempts, self.account)
+            if carrier.is_live:
+                question.observe(attempt.reply)
             return self.check(question.read(attempt.reply))
         except CallFailed as failure:
             attempt.fault = failure.fault

@@ -1,11 +1,12 @@
 """Where calls go, which key may go with them, and how hard they are tried."""
 
 import os
+import re
 from ipaddress import ip_address
-from typing import Self
+from typing import Annotated, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, SecretStr, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, SecretStr, model_validator
 
 from listwise.errors import UsageError
 from listwise.transport.retrying import Retries
@@ -13,10 +14,24 @@ from listwise.types.declaring import flag
 from listwise.types.request import Name
 from listwise.types.values import Count, Value
 
+T = TypeVar("T")
+
 # Clients refuse to start without a key, and would otherwise pick one up from the environment.
 NO_KEY = "no-key"
 
 _OPENAI_ORIGIN = ("https", "api.openai.com")
+
+# These never go into a file or a pickle. Each has a twin, NAME_env, that names variables instead.
+SECRET_SETTINGS = ("api_key", "headers")
+
+
+def _header_names(headers: dict[str, T]) -> dict[str, T]:
+    if not all(re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) for name in headers):
+        raise ValueError("a header's name may hold only letters, digits and hyphens")
+    return {name.lower(): value for name, value in headers.items()}
+
+
+Headers = Annotated[dict[str, T], AfterValidator(_header_names)]
 
 
 class Target(Value):
@@ -25,6 +40,10 @@ class Target(Value):
     provider: str | None = flag(None, "The provider whose protocol that server speaks.")
     api_key: SecretStr | None = Field(None, description="Prefer api_key_env.", exclude=True)
     api_key_env: str | None = flag(None, "The environment variable that holds the key.")
+    headers: Headers[SecretStr] | None = Field(None, description="For a gateway.", exclude=True)
+    headers_env: Headers[str] | None = Field(
+        None, description="Further headers, each with the environment variable that holds it."
+    )
     max_concurrency: Count | None = flag(None, "Calls at once. By default what it can bear.")
     attempt_timeout: PositiveFloat | None = Field(None, description="Seconds for one call.")
     retries: Retries = Field(Retries(), description="How often to try again, and when to stop.")
@@ -35,6 +54,8 @@ class Target(Value):
             raise ValueError("give api_key or api_key_env, not both")
         if self.api_key_env is not None and not self.api_key_env.isidentifier():
             raise ValueError("api_key_env takes the name of an environment variable, not a key")
+        if not all(map(str.isidentifier, (self.headers_env or {}).values())):
+            raise ValueError("headers_env takes the names of environment variables, not values")
         if self.base_url is not None:
             _check_url(self.url)
         return self
@@ -67,13 +88,29 @@ class Target(Value):
                 "or give a base_url."
             )
         if self.api_key:
-            return _checked_key(self.api_key.get_secret_value())
+            return _sendable(self.api_key.get_secret_value())
         if self.is_users_server and not self.api_key_env:
             return NO_KEY
         variable = self.api_key_env or usual_variable
         if variable and not os.environ.get(variable, "").strip():
             raise missing_key(variable)
-        return _checked_key(os.environ[variable]) if variable else None
+        return _sendable(os.environ[variable]) if variable else None
+
+    def extra_headers(self) -> dict[str, str]:
+        headers = {name: each.get_secret_value() for name, each in (self.headers or {}).items()}
+        for name, variable in (self.headers_env or {}).items():
+            if not os.environ.get(variable, "").strip():
+                raise UsageError(f"Set {variable} in the environment, for the header {name}.")
+            headers[name] = os.environ[variable]
+        return {name: _sendable(value, f"The header {name}") for name, value in headers.items()}
+
+    def refuse_secrets(self, action: str) -> None:
+        for name in SECRET_SETTINGS:
+            if getattr(self, name):
+                raise UsageError(
+                    f"{action} this scorer would copy its {name}. Put the secret in an environment "
+                    f"variable, and name that in {name}_env."
+                )
 
 
 def is_loopback(host: str | None) -> bool:
@@ -87,11 +124,11 @@ def missing_key(variable: str) -> UsageError:
     return UsageError(f"No API key: set {variable} in the environment, or pass api_key.")
 
 
-def _checked_key(key: str) -> str:
-    key = key.strip()
-    if not (key.isascii() and key.isprintable()):
-        raise UsageError("The API key holds a character that cannot be sent; copy it again.")
-    return key
+def _sendable(secret: str, what: str = "The API key") -> str:
+    secret = secret.strip()
+    if not (secret.isascii() and secret.isprintable()):
+        raise UsageError(f"{what} holds a character that cannot be sent; copy it again.")
+    return secret
 
 
 def _check_url(url: str) -> None:

@@ -11,6 +11,7 @@ from listwise.types.values import Value
 
 Status = Literal["reranked", "partial", "fallback"]
 Orderer = Literal["model", "backup", "shortlist", "first_stage"]
+ContextSource = Literal["user", "server", "table", "assumed", "repacked", "learned", "model"]
 CallOutcome = Literal["ok", "cancelled", Cause]
 
 
@@ -129,7 +130,7 @@ class Revisions(Value):
     tokenizer: str | None = None
     reply_schema: str | None = None
     context_tokens: int | None = None
-    context_source: Literal["user", "server", "table", "assumed", "repacked", "model"] | None = None
+    context_source: ContextSource | None = None
     adaptations: tuple[str, ...] = Field((), description="Parameters the endpoint rejected.")
     schedule: str | None = None
     settings: dict[str, JsonValue] = Field({}, description="The other settings that shape scores.")

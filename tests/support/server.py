@@ -136,14 +136,14 @@ async def hang_up(call):
 class Server:
     """Answers with `script` first, then with `default`. `routes` holds JSON for GET paths."""
 
-    def __init__(self, default=perfect, *, port=0, keep_calls=True):
+    def __init__(self, default=perfect, *, port=0, keep_calls=True, tls=None):
         self.script = deque()
         self.default = default
         self.routes = {}
         self.calls = []
         self.gets = []
         self.in_flight = self.most_in_flight = 0
-        self._port, self._keep_calls = port, keep_calls
+        self._port, self._keep_calls, self._tls = port, keep_calls, tls
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -173,8 +173,10 @@ class Server:
             app, handler_cancellation=True, shutdown_timeout=0.01, access_log=None
         )
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=1024).start()
-        self.root = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(
+            self._runner, "127.0.0.1", self._port, backlog=1024, ssl_context=self._tls
+        ).start()
+        self.root = f"http{'s' * bool(self._tls)}://127.0.0.1:{self._runner.addresses[0][1]}"
         self.url = f"{self.root}/v1"
 
     async def _get(self, request):

@@ -40,7 +40,7 @@ FAULTS = {
     "duplicate_id": ('{"ranking": [1, 2, 3, 3]}', 3),
     "omitted_id": ('{"ranking": [1, 2, 3]}', 3),
     "bad_score": (json.dumps({"scores": dict.fromkeys("1234", 7)}), 2),
-    "cut_off": (answer("<think>Hmm", finish="length"), 2),
+    "cut_off": (answer('{"ranking": [1,', finish="length"), 2),
     "refusal": (answer(None, refusal="I cannot."), 2),
     "timeout": (silence, 1),
     "rate_limited": (error(429), 3),

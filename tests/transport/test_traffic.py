@@ -213,7 +213,7 @@ async def test_waiting_does_not_use_up_a_budget(cause):
     [
         {"cause": "server_error"},
         {"cause": "rate_limited"},
-        {"cause": "auth", "detail": "HTTP 403", "retryable": False},
+        {"cause": "auth", "status": 403, "retryable": False},
     ],
 )
 @pytest.mark.parametrize("concurrency", [1, 8])
@@ -228,10 +228,10 @@ async def test_a_bad_query_in_a_batch_falls_back_alone(fault, concurrency):
     assert [n for n, each in enumerate(results) if each.reason] == [0]
 
 
-@pytest.mark.parametrize(("detail", "most"), [("HTTP 404", 8), ("HTTP 400", 28)])
+@pytest.mark.parametrize(("status", "most"), [(404, 8), (400, 28)])
 @simulated
-async def test_a_batch_stops_when_every_call_is_rejected(detail, most):
-    model = Simulated(trouble=lambda _: refuse("bad_request", detail=detail, retryable=False))
+async def test_a_batch_stops_when_every_call_is_rejected(status, most):
+    model = Simulated(trouble=lambda _: refuse("bad_request", status=status, retryable=False))
     with pytest.raises(BatchStopped):
         await batch(Reranker(model), (request(n, 5) for n in range(1000)))
     assert model.calls <= most + 8

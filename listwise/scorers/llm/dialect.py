@@ -9,11 +9,23 @@ from pydantic import Field, field_serializer
 from listwise.scorers.llm.constraints import grammar, wire_schema
 from listwise.scorers.llm.profile import ModelProfile, Server
 from listwise.scorers.llm.prompts import ReplyFormat
+from listwise.scorers.llm.providers import provider_named
 from listwise.transport.attempts import CallFailed
 from listwise.types.values import Value
 
-# Parameters of ours that a request can do without, at some cost in speed, price or repeatability.
-_OPTIONAL = ("temperature", "reasoning_effort", "chat_template_kwargs", "prompt_cache_options")
+# Parameters of ours that a request can do without, and the words by which servers blame them.
+_OPTIONAL = {
+    "temperature": re.compile("temperature", re.I),
+    "reasoning_effort": re.compile(r"reasoning|(?<!enable_)think", re.I),
+    "chat_template_kwargs": re.compile("chat_template|enable_thinking", re.I),
+    "prompt_cache_options": re.compile("prompt_cache_options", re.I),
+    "grammar": re.compile("grammar", re.I),
+}
+_NO_SYSTEM_ROLE = re.compile(
+    r"system (role|message|prompt)s? (is |are )?not supported|n.t support '?system"
+    r"|roles must alternate|only user and assistant roles|developer instruction is not enabled",
+    re.I,
+)
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _NAMES_SCHEMA = re.compile(
     r"response.?format|schema|structured.output|output_(format|config)", re.I
@@ -34,6 +46,9 @@ class ChatRequest(Value):
     count: int
     max_output_tokens: int
     thinking: bool
+    """Whether there is room for it."""
+    effort: str | None = Field(None, exclude_if=lambda effort: effort is None)
+    """Set where the user asked for thinking, and the model can be told."""
     system: str = Field(repr=False)
     user: str = Field(repr=False)
 
@@ -47,6 +62,8 @@ def build_body(
     request: ChatRequest, profile: ModelProfile, provider: str | None, adaptations: Collection[str]
 ) -> dict[str, Any]:
     messages = [("system", request.system), ("user", request.user)]
+    if "no_system_role" in adaptations:
+        messages = [("user", f"{request.system}\n\n{request.user}")]
     # OpenAI's reasoning models refuse the older name; Ollama and LM Studio know only that one.
     newer_name = (profile.server == "openai") != ("other_output_limit" in adaptations)
     ours = {
@@ -68,7 +85,7 @@ def _constraint(
         return {"grammar": rules}
     if request.reply == "brackets":
         return {}
-    bounded = provider != "anthropic" and "no_schema_bounds" not in adaptations
+    bounded = provider_named(provider).takes_schema_bounds and "no_schema_bounds" not in adaptations
     schema = wire_schema(request.reply, request.count, bounded=bounded)
     described = {"name": request.reply, "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": described}}
@@ -78,14 +95,15 @@ def _tuning(request: ChatRequest, profile: ModelProfile) -> dict[str, Any]:
     tuning: dict[str, Any] = {"temperature": 0 if profile.takes_temperature else None}
     if profile.bills_cache_writes:  # no two of our prompts share a long prefix
         tuning["prompt_cache_options"] = {"mode": "explicit"}
-    if profile.reasoning_effort == "none" and request.thinking:
-        tuning["temperature"] = None  # OpenAI takes one only while thinking is off
-    elif profile.reasoning_effort:
-        tuning["reasoning_effort"] = profile.reasoning_effort
-    elif not request.thinking and profile.server == "ollama":
-        tuning["reasoning_effort"] = "none"
-    elif not request.thinking and profile.server in ("llama.cpp", "vllm"):
-        tuning["chat_template_kwargs"] = {"enable_thinking": False}
+    has_template_switch = profile.server in ("llama.cpp", "vllm")
+    is_asked_to_think = request.options.get("reasoning_effort", "none") != "none" or request.effort
+    if is_asked_to_think and not has_template_switch:
+        tuning["temperature"] = None  # OpenAI and Anthropic take one only while thinking is off
+    if has_template_switch:
+        tuning["chat_template_kwargs"] = {"enable_thinking": bool(is_asked_to_think)}
+    else:
+        lowest = "none" if profile.server == "ollama" else profile.reasoning_effort
+        tuning["reasoning_effort"] = request.effort or lowest
     return tuning
 
 
@@ -99,18 +117,18 @@ def adaptation_for(
     """The adaptation that answers a rejection, if any. The user's own options are never dropped."""
     said = _ECHOED_KEY.sub("", failure.server_said)
     # Some servers reject with a 500. Any other 500 passes by itself, and would seem cured.
-    rejects = failure.cause == "server_error" and not provider and _NOT_SUPPORTED.search(said)
-    if failure.cause != "bad_request" and not rejects:
+    lacks_role = _NO_SYSTEM_ROLE.search(said) and request.system
+    is_refusal = lacks_role or (not provider and _NOT_SUPPORTED.search(said))
+    if failure.cause != "bad_request" and not (failure.cause == "server_error" and is_refusal):
         return None
     ours = body.keys() - request.options.keys()
-    named = {name for name in ours if name in said.lower()}
-    remedies = [f"no_{name}" for name in (*_OPTIONAL, "grammar") if name in named]
-    if named.intersection(_OUTPUT_LIMITS):
+    remedies = ["no_system_role"] if lacks_role else []
+    remedies += [f"no_{e}" for e, blame in _OPTIONAL.items() if e in ours and blame.search(said)]
+    if any(name in said.lower() for name in ours.intersection(_OUTPUT_LIMITS)):
         remedies.append("other_output_limit")
     if "response_format" in ours:
-        # Gemini may reject a schema as too complex without a word about it.
-        unexplained = provider in ("gemini", "vertex_ai") and "INVALID_ARGUMENT" in said
-        if unexplained or _NAMES_BOUNDS.search(said):
+        unexplained = provider_named(provider).rejects_schema_as
+        if (unexplained and unexplained in said) or _NAMES_BOUNDS.search(said):
             remedies.append("no_schema_bounds")
         if _NAMES_SCHEMA.search(said):
             remedies.append("no_response_format")

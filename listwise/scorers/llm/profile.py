@@ -1,6 +1,5 @@
 """What we know about a model and its server."""
 
-import json
 import re
 from contextlib import suppress
 from functools import lru_cache
@@ -8,11 +7,15 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat
 
-from listwise.text.tokens import ENCODINGS, litellm_folder
+from listwise.scorers.llm.providers import Provider, provider_named
+from listwise.scorers.model_table import table_entry
+from listwise.text.tokens import ENCODINGS
 from listwise.transport.connection import Profile
 from listwise.types.values import Value
 
 Server = Literal["openai", "litellm", "llama.cpp", "vllm", "ollama", "lm_studio", "unknown"]
+
+EFFORTS = ("none", "low", "medium", "high")
 
 # Ollama's default on small machines, and the least that a chat model is commonly run with.
 ASSUMED_CONTEXT_TOKENS = 4096
@@ -47,45 +50,43 @@ class ModelProfile(Profile):
     price: Price | None = None
     thinks: bool = Field(False, description="It may think inside its output limit.")
     reasoning_effort: str | None = Field(None, description="The least that it accepts.")
+    can_start_thinking: bool = Field(False, description="It thinks when it is asked to.")
+    asleep_on: Server | None = Field(None, exclude=True, description="Where it is not yet loaded.")
     takes_temperature: bool = True
     bills_cache_writes: bool = False
-
-
-# Run on the user's own machine, with a context that no table can know and one call at a time.
-_LOCAL_PROVIDERS = ("ollama", "ollama_chat", "lm_studio", "llamafile")
 
 
 @lru_cache(maxsize=64)
 def from_table(provider: str | None, model: str) -> ModelProfile:
     """What litellm's table says. With no provider, only a name of OpenAI's is recognised."""
-    if provider in _LOCAL_PROVIDERS:
-        return ModelProfile(server="litellm", concurrency=1)
-    table = json.loads(
-        (litellm_folder() / "model_prices_and_context_window_backup.json").read_bytes()
-    )
     owner = provider or "openai"
-    entry = table.get(f"{owner}/{model}") or table.get(model) or {}
-    if not entry.get("litellm_provider", "").startswith(owner):
-        entry = {}
+    habits = provider_named(owner)
+    entry = {} if habits.is_local else table_entry(owner, model)
     of_openai = owner == "openai" and bool(entry)
     reasons = bool(entry.get("supports_reasoning"))
-    effort = None
-    if of_openai and reasons:
-        effort = "none" if entry.get("supports_none_reasoning_effort") else "low"
+    effort = _lowest_effort(entry, habits) if reasons or habits.switches_any_model else None
     context = entry.get("max_input_tokens")
     return ModelProfile(
         server={None: "unknown", "openai": "openai"}.get(provider, "litellm"),
         context_tokens=context or ASSUMED_CONTEXT_TOKENS,
         context_source="table" if context else "assumed",
         max_output_tokens=entry.get("max_output_tokens"),
-        concurrency=16 if provider else 8,
+        concurrency=1 if habits.is_local else 16 if provider else 8,
         encoding=_encoding(model) if of_openai else None,
         price=_price(entry) if provider else None,
-        thinks=reasons and effort != "none",
+        thinks=reasons and not (effort == "none" and habits.stops_thinking),
+        can_start_thinking=effort is not None,
         reasoning_effort=effort,
-        takes_temperature=entry.get("supports_sampling_params", True) and effort != "low",
+        takes_temperature=entry.get("supports_sampling_params", True) and effort in (None, "none"),
         bills_cache_writes=provider == "openai" and "cache_creation_input_token_cost" in entry,
     )
+
+
+def _lowest_effort(entry: dict[str, Any], habits: Provider) -> str:
+    if levels := entry.get("reasoning_effort_levels"):
+        return str(min(levels, key=lambda each: [*EFFORTS, each].index(each)))
+    can_stop = entry.get("supports_none_reasoning_effort", not habits.states_lowest_effort)
+    return "none" if can_stop and not entry.get("thinking_always_on") else "low"
 
 
 def _encoding(model: str) -> str | None:

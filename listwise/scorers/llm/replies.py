@@ -19,12 +19,17 @@ MAX_REPLY_CHARS = 1_000_000
 MAX_NESTING = 16
 
 _FENCED = re.compile(r"```(?:[A-Za-z]*[ \t]*\r?\n|json)?(.*)```", re.DOTALL)
+_NOT_WORDS = re.compile(r"[{}]|<think>")  # part of another object, or an unfinished thought
 _BRACKETS = re.compile(r"\[(?:0|-?[1-9]\d{0,8})\](?:\s*>\s*\[(?:0|-?[1-9]\d{0,8})\])*+", re.ASCII)
 
 
-def read_reply(text: str, reply_format: ReplyFormat, ids: Sequence[str]) -> Verdict:
+def read_reply(
+    text: str, reply_format: ReplyFormat, ids: Sequence[str], *, finds_answer: bool = True
+) -> Verdict:
     """Validate the reply to a window whose labels 1..n stood for `ids`."""
-    answer = _unwrap(text)
+    answer = _unwrap(text, finds_answer)
+    if finds_answer and reply_format != "brackets":
+        answer = _only_object(answer)
     data = _parse_brackets(answer) if reply_format == "brackets" else _parse_json(answer)
     if len(answer) > 4096 + 100 * len(ids):
         raise ScorerFailure("schema", "the answer is far too long")
@@ -68,11 +73,12 @@ def reply_schema(reply_format: ReplyFormat) -> Any:
     return json.loads((SCHEMAS / f"reply-{name}.schema.json").read_bytes())
 
 
-def _unwrap(text: str) -> str:
+def _unwrap(text: str, finds_answer: bool) -> str:
     if len(text) > MAX_REPLY_CHARS:
         raise ScorerFailure("schema", f"the reply is over {MAX_REPLY_CHARS:,} characters")
     text = text.strip()
-    if text.startswith("<think>"):
+    # Some templates open the tag in the prompt.
+    if text.startswith("<think>") or (finds_answer and "</think>" in text):
         _, closed, text = text.partition("</think>")
         if not closed:
             raise ScorerFailure("cut_off", "the reply ends while the model is still thinking")
@@ -80,6 +86,15 @@ def _unwrap(text: str) -> str:
     if not (answer := (fenced[1] if fenced else text).strip()):
         raise ScorerFailure("empty_reply", "the reply holds no answer")
     return answer
+
+
+def _only_object(answer: str) -> str:
+    """Without the words around it. Were there a second object, the span would be no JSON."""
+    start, end = answer.find("{"), answer.rfind("}") + 1
+    words = answer[:start] + answer[end:]
+    is_nested = answer[:start].rstrip().endswith(("[", ",")) and answer[0] + answer[-1] == "[]"
+    is_wrapped = 0 <= start < end and not is_nested and not _NOT_WORDS.search(words)
+    return answer[start:end] if is_wrapped else answer
 
 
 class _Object(dict[str, Any]):

@@ -45,7 +45,9 @@ def _read_choice(body: Any) -> Reply:
         text = "".join(part["text"] for part in text if part.get("type") == "text")
     if not text.strip() and message.get("tool_calls"):  # a schema that was sent as a tool
         text = message["tool_calls"][0]["function"]["arguments"]
-    if not text.strip() and finish == "stop":  # some servers put the answer with the thinking
+    if (
+        is_thought := not text.strip() and finish == "stop"
+    ):  # some servers put the answer with the thinking
         text = message.get("reasoning_content") or message.get("reasoning") or ""
 
     usage = body.get("usage") or {}
@@ -53,6 +55,7 @@ def _read_choice(body: Any) -> Reply:
     written = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
     return Reply(
         text=text[: MAX_REPLY_CHARS + 1].encode(errors="replace").decode(),
+        is_thought=is_thought,
         finish=finish,
         refused=bool(message.get("refusal")) or finish == "content_filter",
         model=for_terminal(body["model"]) if isinstance(body.get("model"), str) else None,

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from listwise.runtime.threads import PerProcess
 from listwise.scorers.base import VisibleRequest
+from listwise.scorers.llm.lessons import Experience
 from listwise.scorers.llm.profile import ModelProfile
 from listwise.scorers.llm.prompts import load_prompt
 from listwise.scorers.llm.session import LLMSession, revisions_of
@@ -29,6 +31,7 @@ class LLM(RemoteScorer):
         super().__init__(model, **settings)
         self.prompt = load_prompt(self.settings.prompt)
         self.gives_scores = self.prompt.reply == "scores"
+        self._experience: PerProcess[Experience] = PerProcess()
 
     def connect(self) -> Client:
         if self.settings.service in (None, "openai"):
@@ -40,7 +43,8 @@ class LLM(RemoteScorer):
         return LiteLLMClient(self.settings)
 
     def open(self, request: VisibleRequest) -> LLMSession:
-        return LLMSession(self, request.query, self.settings, self.prompt)
+        experience = self._experience.get(Experience)
+        return LLMSession(self, request.query, self.settings, self.prompt, experience)
 
     def load(self) -> None:
         super().load()
