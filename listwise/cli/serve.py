@@ -20,7 +20,7 @@ def serve(
     max_body_mb: Annotated[int, typer.Option(min=1, help="A larger body gets a 413.")] = 16,
     max_in_flight: Annotated[int, typer.Option(min=1, help="More requests get a 429.")] = 2048,
 ) -> None:
-    """Serve Cohere's rerank protocol. If LISTWISE_API_KEY is set, callers must send it."""
+    """Serve Cohere, Jina, vLLM and TEI clients. They must send LISTWISE_API_KEY if it is set."""
     from listwise.integrations.server import run
 
     key = os.environ.get("LISTWISE_API_KEY")

@@ -1,5 +1,8 @@
-"""The server as a process of its own, over a real socket, with Cohere's SDK."""
+"""The server as a process of its own, over a real socket, with Cohere's SDK and litellm."""
 
+import json
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import cohere
@@ -9,10 +12,11 @@ import pytest
 
 from listwise import Reranker
 from listwise.policies import Scale, Threshold
+from listwise.scorers.llm.litellm_import import import_litellm
 from listwise.testing import ScriptedScorer
 from tests.support.helpers import eventually
 from tests.support.server import Server, after, error, silence
-from tests.support.serving import serving
+from tests.support.serving import free_port, is_listening, serving
 from tests.test_schemas import stored
 
 pytest.importorskip("fastapi")
@@ -55,7 +59,9 @@ def http(url):
 def test_cohere_v2(url, model):
     response = cohere.ClientV2(KEY, base_url=url).rerank(model="openai/other", top_n=2, **BODY)
     assert [(each.index, each.relevance_score) for each in response.results] == [(1, 1), (2, 2 / 3)]
-    assert (response.status, response.meta.warnings) == ("reranked", [])
+    assert (response.status, response.score_kind) == ("reranked", "rank")
+    assert response.meta.warnings == ["These fields have no effect: model."]
+    assert response.meta.billed_units.search_units == 1
     assert model.calls[0].body["model"] == "m"
 
 
@@ -69,6 +75,63 @@ def test_cohere_v1_with_objects(url, model):
         (0, "value=1"),
     ]
     assert "private" not in model.calls[0].prompt
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "returns_documents"),
+    [
+        ("hosted_vllm", "", False),
+        ("hosted_vllm", "/v1", True),
+        ("infinity", "", False),
+        ("infinity", "/infinity", True),
+        ("huggingface", "", True),
+        ("cohere", "", True),
+        ("cohere", "/v1/rerank", True),
+    ],
+)
+def test_litellm_as_a_client(url, provider, path, returns_documents):
+    def rerank(**body):
+        where = {"model": f"{provider}/m", "api_base": url + path, "api_key": KEY}
+        return import_litellm().rerank(**where, **body).results
+
+    results = rerank(**BODY, top_n=2)
+    assert [(each["index"], each["relevance_score"]) for each in results] == [(1, 1), (2, 2 / 3)]
+    assert results[0].get("document") == ({"text": "value=3"} if returns_documents else None)
+    assert rerank(query="q", documents=[], top_n=0) == []
+
+
+def test_cohere_after_an_empty_retrieval(url, model):
+    client = cohere.ClientV2(KEY, base_url=url)
+    response = client.rerank(model="m", query="q", documents=[], top_n=0)
+    assert (response.results, response.meta.billed_units.search_units, model.calls) == ([], 0, [])
+
+
+def test_max_tokens_per_doc_holds_for_an_llm(url, model):
+    documents = ["value=1", "value=2" + " word" * 50 + " ending"]
+    response = cohere.ClientV2(KEY, base_url=url).rerank(
+        model="m", query="q", documents=documents, max_tokens_per_doc=10
+    )
+    assert "value=2 word" in model.calls[0].prompt
+    assert "ending" not in model.calls[0].prompt
+    assert "1 of the documents were cut to max_tokens_per_doc." in response.meta.warnings
+
+
+def test_the_command_logs_each_request_by_default(server):
+    port = free_port()
+    flags = ["--port", str(port), "--model", "m", "--base-url", server.url]
+    command = [sys.executable, "-m", "listwise", "serve", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert eventually(lambda: is_listening(port) or process.poll() is not None, 120)
+            for name, body in ("good", BODY), ("bad", {"documents": DOCUMENTS}):
+                route = f"http://127.0.0.1:{port}/rerank"
+                httpx.post(route, json=body, headers={"x-request-id": name}, timeout=30)
+        finally:
+            process.terminate()
+        log = process.communicate()[1]
+    lines = [json.loads(line) for line in log.splitlines() if "request_id" in line]
+    assert [(each["request_id"], each["code"]) for each in lines] == [("good", 200), ("bad", 400)]
+    assert "value=" not in log
 
 
 def test_a_jina_client_gets_documents_and_usage_unless_it_declines(http):
@@ -104,7 +167,7 @@ def test_the_native_route_takes_an_identity_and_returns_the_whole_result(http):
 
 
 def test_a_caller_cannot_outstay_the_operators_deadline(http, model):
-    model.script.extend([silence] * 3)
+    model.script.extend([silence] * 20)  # enough for every hedge and retry
     request = {"query": "q", "candidates": DOCUMENTS, "deadline": 600}
     assert http.post("/listwise/v1/rerank", json=request).json()["reason"] == "timeout"
 

@@ -1,4 +1,4 @@
-"""A rerank server: Cohere's protocol, and our own request and result."""
+"""A rerank server: other services' protocols, and our own request and result."""
 
 from listwise.errors import needs_extra
 

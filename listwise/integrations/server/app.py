@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -11,17 +11,20 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
 from listwise.errors import ReplayMiss, UsageError
-from listwise.integrations.server.cohere import CohereRequest
+from listwise.integrations.server.access_log import AccessLog
 from listwise.integrations.server.guard import Guard, while_connected
 from listwise.integrations.server.metrics import Metrics
+from listwise.integrations.server.protocols import DIALECTS, Dialect, Exchange, Reply
 from listwise.reranker import Reranker
 from listwise.runtime.threads import in_thread
 from listwise.storage import parse_json
 from listwise.types import request as listwise_request
 from listwise.types.result import Result
 
-Translation = tuple[listwise_request.Request, Callable[[Result], Any]]
+Translation = tuple[listwise_request.Request, Callable[[Result], Reply]]
 """A body as our request, and the way from our result back to the caller's protocol."""
+
+_TEI_ERROR_TYPES = {429: "Overloaded"}
 
 
 def create_app(
@@ -49,10 +52,13 @@ def create_app(
         await asyncio.to_thread(reranker.close)
 
     app = FastAPI(title="listwise", lifespan=lifespan, openapi_url=None)
+    app.add_middleware(AccessLog)
 
     async def serve(http: Request, translate: Callable[[Any], Translation]) -> Response:
         def read(body: bytes) -> Translation:
-            return translate(parse_json(body.decode("utf-8-sig"), "body"))
+            request, answer = translate(parse_json(body.decode("utf-8-sig"), "body"))
+            trace_id = request.trace_id or http.state.request_id
+            return request.model_copy(update={"trace_id": trace_id}), answer
 
         with guard.admitted(http):
             try:
@@ -64,20 +70,23 @@ def create_app(
                 raise HTTPException(400, "This request is not in the recording.") from None
             except UsageError as error:
                 raise HTTPException(400, str(error)) from None
-        metrics.seconds.observe(result.usage.seconds)
-        headers: dict[str, str] = {"x-listwise-status": result.status}
-        if result.reason:
-            headers["x-listwise-reason"] = result.reason
+        metrics.observe(result)
+        http.state.result = result
         # On a thread, as the body was read: a long list would stall every other caller.
-        return await in_thread(lambda: _json(answer(result), 200, headers))
+        return await in_thread(lambda: _ranking(answer(result), result))
 
-    @app.post("/v1/rerank")
-    async def cohere_v1(http: Request) -> Response:
-        return await serve(http, lambda body: _from_cohere(body, version=1))
+    def route_for(dialect: Dialect) -> Callable[[Request], Awaitable[Response]]:
+        def translate(body: Any) -> Translation:
+            exchange = Exchange(body, dialect, reranker.settings.fields)
+            return exchange.request, exchange.reply
 
-    @app.post("/v2/rerank")
-    async def cohere_v2(http: Request) -> Response:
-        return await serve(http, lambda body: _from_cohere(body, version=2))
+        async def rerank(http: Request) -> Response:
+            return await serve(http, translate)
+
+        return rerank
+
+    for path, dialect in DIALECTS.items():
+        app.post(path)(route_for(dialect))
 
     @app.post("/listwise/v1/rerank")
     async def native(http: Request) -> Response:
@@ -93,22 +102,32 @@ def create_app(
         return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(HTTPException)
-    async def refuse(_: Request, error: HTTPException) -> Response:
+    async def refuse(http: Request, error: HTTPException) -> Response:
         metrics.refused.labels(error.status_code).inc()
-        return _json({"message": error.detail}, error.status_code, error.headers)
+        body = {"message": error.detail}
+        if http.scope["path"] == "/rerank":  # where TEI's clients look
+            kind = _TEI_ERROR_TYPES.get(error.status_code, "Validation")
+            body |= {"error": error.detail, "error_type": kind}
+        return _json(body, error.status_code, error.headers)
 
     return app
-
-
-def _from_cohere(body: object, version: int) -> Translation:
-    parsed = CohereRequest.parse(body)
-    return parsed.request(), lambda result: parsed.response(result, version)
 
 
 def _from_native(body: Any, longest: float) -> Translation:
     request = listwise_request.as_request(body)
     capped = request.model_copy(update={"deadline": min(request.deadline or longest, longest)})
-    return capped, lambda result: result.model_dump(mode="json")
+    return capped, lambda result: Reply(result.model_dump(mode="json"))
+
+
+def _ranking(reply: Reply, result: Result) -> Response:
+    headers: dict[str, str] = {
+        "x-listwise-status": result.status,
+        "x-listwise-score-kind": result.score_kind,
+        **reply.headers,
+    }
+    if result.reason:
+        headers["x-listwise-reason"] = result.reason
+    return _json(reply.body, 200, headers)
 
 
 def _json(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -6,6 +6,7 @@ import socket
 import uvicorn
 
 from listwise.errors import UsageError
+from listwise.integrations.server.access_log import show_access_log
 from listwise.integrations.server.app import create_app
 from listwise.reranker import Reranker
 from listwise.transport.ledger import NO_LIMIT
@@ -37,4 +38,5 @@ def run(
     except (OSError, OverflowError) as error:
         raise UsageError(f"Cannot listen on {host!r}, port {port}: {error}.") from None
     drain = math.ceil(min(reranker.settings.deadline, NO_LIMIT)) + 5
+    show_access_log()
     uvicorn.run(app, host=host, port=port, access_log=False, timeout_graceful_shutdown=drain)
