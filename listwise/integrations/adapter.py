@@ -12,10 +12,11 @@ from enum import Enum
 from numbers import Real
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_serializer
 
 from listwise.errors import UsageError, checking
 from listwise.reranker import Reranker
+from listwise.settings import Settings
 from listwise.text.safety import without_controls
 from listwise.types.access import ACCESS_FIELDS, PUBLISHED_STATUSES, access_field_like
 from listwise.types.request import MAX_NAME_CHARS, Candidate, Identity, IdentityLike, as_candidate
@@ -176,14 +177,20 @@ class Adapter:
 
 
 class ModelAdapter(Adapter, BaseModel):
-    """For a framework whose components are pydantic models."""
+    """For a framework whose components are pydantic models. In JSON, `reranker` is its settings."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True, extra="forbid")
 
-    def __init__(self, reranker: Reranker | None = None, **fields: Any) -> None:
+    def __init__(self, reranker: Reranker | Mapping[str, Any] | None = None, **fields: Any) -> None:
+        if isinstance(reranker, Mapping):
+            reranker = Settings.from_table(reranker).build()
         ours = {name: fields.pop(name, None) for name in ("top_n", "metadata_keys")}
         with checking(type(self).__name__):
             BaseModel.__init__(self, **vars(Adapter(reranker, **ours)), **fields)
+
+    @field_serializer("reranker", when_used="json")
+    def _as_settings(self, reranker: Reranker) -> dict[str, Any]:
+        return Settings.of(reranker).as_table()
 
 
 def annotated(metadata: Mapping[Any, Any], item: Item, result: Result) -> dict[Any, Any]:

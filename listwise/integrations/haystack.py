@@ -4,11 +4,13 @@ import asyncio
 from dataclasses import replace
 from typing import Any, Self
 
-from listwise.errors import needs_extra
-from listwise.integrations.adapter import Adapter, Retrieved, annotated
+from listwise.errors import UsageError, needs_extra
+from listwise.integrations.adapter import Adapter, MetadataKeys, Retrieved, annotated
+from listwise.reranker import Reranker
 from listwise.settings import Settings
 from listwise.types.request import Identity
 from listwise.types.result import Result
+from listwise.types.values import as_count
 
 with needs_extra("haystack"):
     from haystack import Document, component, default_from_dict, default_to_dict
@@ -27,6 +29,30 @@ class ListwiseRerank(Adapter):
     """Outputs copies of the documents, best first, and beside them how the request went."""
 
     _is_warm = False
+
+    def __init__(
+        self,
+        reranker: Reranker | None = None,
+        *,
+        top_k: int | None = None,
+        top_n: int | None = None,
+        metadata_keys: MetadataKeys | None = None,
+    ) -> None:
+        if top_k is not None and top_n not in (None, top_k):
+            raise UsageError("top_k and top_n are two names for one setting; give only one.")
+        # @component makes the class anew, so a bare super() would fail.
+        Adapter.__init__(self, reranker, top_n=top_n, metadata_keys=metadata_keys)
+        if top_k is not None:
+            self.top_k = top_k
+
+    @property
+    def top_k(self) -> int | None:
+        """Haystack's name for `top_n`."""
+        return self.top_n
+
+    @top_k.setter
+    def top_k(self, count: int | None) -> None:
+        self.top_n = None if count is None else as_count("top_k", count)
 
     @component.output_types(**_OUTPUTS)
     def run(

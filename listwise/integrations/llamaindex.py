@@ -1,11 +1,13 @@
 """A LlamaIndex node postprocessor."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
 
 from listwise.errors import UsageError, needs_extra
 from listwise.integrations.adapter import ADDED_KEYS, ModelAdapter, Retrieved, annotated
+from listwise.reranker import Reranker
 from listwise.types.result import Result
 
 with needs_extra("llamaindex"):
@@ -16,9 +18,21 @@ with needs_extra("llamaindex"):
 class ListwiseRerank(ModelAdapter, BaseNodePostprocessor):
     """Returns copies of the nodes, best first. The keys it adds stay out of their text."""
 
+    def __init__(self, reranker: Reranker | Mapping[str, Any] | None = None, **fields: Any) -> None:
+        fields.pop("class_name", None)  # LlamaIndex adds it to every dump
+        super().__init__(reranker, **fields)
+
     @classmethod
     def class_name(cls) -> str:
         return "ListwiseRerank"
+
+    def to_dict(self, **kwargs: Any) -> dict[str, Any]:
+        """Refuses a reranker that holds a key, or a part that is only code."""
+        data: dict[str, Any] = super().to_dict(**kwargs)
+        # Not by way of mode="json", where pydantic would wrap the refusal in an error of its own.
+        if "reranker" in data:
+            data["reranker"] = self._as_settings(self.reranker)
+        return data
 
     def _postprocess_nodes(
         self, nodes: list[NodeWithScore], query_bundle: QueryBundle | None = None

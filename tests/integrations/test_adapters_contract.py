@@ -240,8 +240,8 @@ def test_bad_arguments_fail_at_once(adapter, arguments, complaint):
 
 
 def test_an_unknown_argument_is_not_ignored(adapter):
-    with pytest.raises((UsageError, TypeError), match="top_k"):
-        adapter(top_k=3)
+    with pytest.raises((UsageError, TypeError), match="limit"):
+        adapter(limit=3)
 
 
 def test_an_adapter_can_be_sent_to_another_process(adapter):

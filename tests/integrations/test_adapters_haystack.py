@@ -51,6 +51,21 @@ def test_top_k_and_identity_are_inputs():
     assert ids(run(pipeline, identity=Identity(tenant="globex"))) == ["c"]
 
 
+def test_the_constructor_takes_top_k_as_haystacks_rankers_do(server):
+    pipeline = pipeline_of(Reranker(llm(server)), top_k=1)
+    loaded = Pipeline.loads(pipeline.dumps(), allowed_modules=["listwise.*"])
+    assert (ids(run(loaded)), ids(run(loaded, top_k=2))) == (["b"], ["b", "a"])
+    assert loaded.get_component("ranker").top_k == 1
+    loaded.get_component("ranker").top_k = 2
+    assert ids(run(loaded)) == ["b", "a"]
+
+
+@pytest.mark.parametrize("arguments", [{"top_k": 0}, {"top_k": 1, "top_n": 2}])
+def test_a_bad_top_k_is_refused(arguments):
+    with pytest.raises(UsageError, match="top_k"):
+        ListwiseRerank(**arguments)
+
+
 def test_an_input_cannot_override_the_identity_of_the_scope():
     ranker = ListwiseRerank(Reranker(ScriptedScorer()))
     with request_scope(identity={"tenant": "acme"}), pytest.raises(UsageError, match="differs"):
