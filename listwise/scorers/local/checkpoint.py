@@ -8,6 +8,7 @@ from typing import Any
 
 from listwise.errors import UsageError
 from listwise.runtime.threads import PerProcess
+from listwise.scorers.local.hub_failures import why_download_failed
 from listwise.scorers.local.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL
 
 _CONFIG = "config.json"
@@ -96,9 +97,8 @@ class Checkpoint:
             if filename != _CONFIG and getattr(response, "status_code", None) == 404:
                 return None
             raise UsageError(
-                f"Cannot get {filename} of {self.name!r} from the Hugging Face hub "
-                f"({type(error).__name__}). Check the name, the revision and the network, "
-                "set HF_TOKEN for a private model, or name a folder that holds the model."
+                f"Cannot get {filename} of {self.name!r} from the Hugging Face hub: "
+                f"{why_download_failed(error)}. Or name a folder that holds the model."
             ) from error
 
 
