@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from listwise.cli.console import err
 from listwise.cli.options import RelevanceLevel, with_flags, with_settings, with_source
 from listwise.cli.outputs import Outputs
 from listwise.errors import UsageError, checking
@@ -62,9 +63,13 @@ def evaluate(
     existing = {re.sub(r"[^\w.@+-]", "_", path.stem): path for path in score or ()}
     if len(existing) < len(score or ()):
         raise UsageError("Two runs have one file name; rename one, or name both in an experiment.")
-    only_scores = no_rerank or existing or not (source.corpus or source.queries or source.path)
-    if only_scores and settings.model:
+    if (no_rerank or existing) and settings.model:
         raise UsageError("A model is named, but only runs would be scored; leave one of them out.")
+    only_scores = (
+        no_rerank or existing or not (dataset.has_text or dataset.corpus or settings.model)
+    )
+    if only_scores and not (no_rerank or existing) and (source.queries or source.path):
+        err.print("There is no corpus to rerank, so only the first stage is scored.")
     with with_transcripts(settings, bool(outputs.html)) as chosen, chosen.build() as reranker:
         study = Study(dataset, existing if only_scores else reranker, options, settings.filters)
         if outputs.dry_run:

@@ -2,7 +2,8 @@
 
 from listwise.evaluation.calibration import Calibration, calibrate
 from listwise.evaluation.changes import AsOf, Change, Replace
-from listwise.evaluation.data.dataset import Case, Dataset
+from listwise.evaluation.data.case import Case
+from listwise.evaluation.data.dataset import Dataset
 from listwise.evaluation.experiment import Experiment
 from listwise.evaluation.explanation import Explanation, explain
 from listwise.evaluation.findings import Report

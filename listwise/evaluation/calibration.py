@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from listwise.errors import UsageError
-from listwise.evaluation.data.dataset import Case, Dataset
+from listwise.evaluation.data.case import Case
+from listwise.evaluation.data.dataset import Dataset
 from listwise.evaluation.data.visibility import Visible
 from listwise.evaluation.report.tables import NOT_KNOWN, Table, percent
 from listwise.evaluation.running.outcome import QueryOutcome

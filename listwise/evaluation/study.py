@@ -24,7 +24,7 @@ from listwise.evaluation.statistics.figures import Figures
 from listwise.evaluation.statistics.regressions import worst_regressions
 from listwise.evaluation.statistics.significance import scipy_stats
 from listwise.evaluation.statistics.verdicts import compare_all, gate_failures
-from listwise.files.collections import Run
+from listwise.files.relevance import Run
 from listwise.policies import Filters
 from listwise.reranker import Reranker
 from listwise.storage import FilePath
@@ -171,7 +171,7 @@ class Study:
         for name, reranker in self._rerankers.items():
             settings = reranker.settings
             late = sum(
-                each.seconds > (case.request.deadline or settings.deadline)
+                each.seconds > (case.asked.deadline or settings.deadline)
                 for case, each in zip(self.cases, outcomes[name], strict=True)
                 if each.result and each.result.status == "reranked"
             )

@@ -1,5 +1,6 @@
 """Reads requests: JSON Lines, one JSON array or object, or rank_llm's format."""
 
+import math
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -24,8 +25,18 @@ def read_requests(path: FilePath) -> Iterator[tuple[str, RequestLine]]:
         if not isinstance(record, dict):
             raise UsageError(f"{place}: expected an object with 'query' and 'candidates'.")
         with checking(place):
-            request = RequestLine.model_validate(_from_rank_llm(record, place))
+            request = RequestLine.model_validate(_from_rank_llm(_present(record), place))
         yield place, request
+
+
+def without_nan(fields: dict[str, Any]) -> dict[str, Any]:
+    """NaN is how pandas writes an empty cell."""
+    return {k: v for k, v in fields.items() if not (isinstance(v, float) and math.isnan(v))}
+
+
+def _present(record: dict[str, Any]) -> dict[str, Any]:
+    inner = {key for key in ("query", "tags", "judgments") if isinstance(record.get(key), dict)}
+    return without_nan(record) | {key: without_nan(record[key]) for key in inner}
 
 
 def json_records(path: FilePath) -> Iterator[tuple[str, Any]]:

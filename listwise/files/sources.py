@@ -9,15 +9,18 @@ from listwise.types.declaring import flag
 from listwise.types.request import Identity
 from listwise.types.values import Count, Value
 
+_QUERIES = ("queries.jsonl", "queries.tsv", "topics.tsv", "topics.txt")
+_QRELS = ("qrels.txt", "qrels.tsv", "qrels/test.tsv", "qrels.json")
+
 
 class DataSource(Value):
     """A file that is named displaces the folder's own."""
 
     path: Path | None = None
     """Requests with judgments inline, or a collection's folder."""
-    run: Path | None = flag(None, "The first stage's TREC run.")
-    qrels: Path | None = flag(None, "Judgments, in TREC's or BEIR's format.")
-    queries: Path | None = flag(None, "Queries, as TSV or JSON Lines.")
+    run: Path | None = flag(None, "The first stage's run: TREC, MS MARCO or JSON.")
+    qrels: Path | None = flag(None, "Judgments, in TREC's or BEIR's format, or as JSON.")
+    queries: Path | None = flag(None, "Queries, as TSV, JSON Lines or TREC topics.")
     corpus: Path | None = flag(None, "Documents, as JSON Lines or TSV.")
     split: str | None = flag(None, "Which of a BEIR folder's qrels. By default test.")
     limit: Count | None = flag(None, "Use only the first so many queries.")
@@ -28,7 +31,7 @@ class DataSource(Value):
         """With the folder's files filled in, and a note if one had to be chosen."""
         qrels = self.qrels or _find_qrels(folder, self.split)
         run, notes = (self.run, []) if self.run else _find_run(folder)
-        queries = self.queries or _find(folder, ["queries.jsonl", "queries.tsv", "topics.tsv"])
+        queries = self.queries or _find(folder, _QUERIES)
         corpus = self.corpus or _find(folder, ["corpus.jsonl", "corpus.tsv", "collection.tsv"])
         files = {"qrels": qrels, "run": run, "queries": queries, "corpus": corpus}
         return self.model_copy(update=files), notes
@@ -40,7 +43,7 @@ def _find(folder: Path, names: Sequence[str]) -> Path | None:
 
 
 def _find_qrels(folder: Path, split: str | None) -> Path:
-    names = [f"qrels/{split}.tsv"] if split else ["qrels.txt", "qrels.tsv", "qrels/test.tsv"]
+    names = [f"qrels/{split}.tsv"] if split else _QRELS
     if found := _find(folder, names):
         return found
     splits = ", ".join(sorted(path.stem for path in folder.glob("qrels/*.tsv")))

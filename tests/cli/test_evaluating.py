@@ -140,3 +140,13 @@ def test_a_target_out_of_reach_saves_nothing(command, model, tmp_path):
     ran = command("calibrate", path, *model, "--prompt", "score@1", "-o", tmp_path / "t.json")
     assert (ran.code, "cannot be reached" in ran.err, "50.0%" in ran.err) == (1, True, True)
     assert not (tmp_path / "t.json").exists()
+
+
+def test_queries_without_a_corpus_choose_and_slice_what_is_scored(command, model, tmp_path):
+    (collection(tmp_path) / "corpus.jsonl").unlink()
+    (tmp_path / "some.tsv").write_text("query\tqid\tkind\nwhy\tq1\ta\nhow\tq2\tb\n")
+    ran = command("eval", tmp_path, "--queries", tmp_path / "some.tsv", "--json", "-")
+    [first] = json.loads(ran.out)["variants"]
+    assert [each["measures"]["MRR"] for each in first["slices"]] == [1 / 3, 1]
+    assert (ran.code, "no corpus" in ran.err) == (0, True)
+    assert "needs the texts" in command("eval", tmp_path, *model).err

@@ -108,7 +108,7 @@ def test_other_forms_of_a_collection(tmp_path, name, text, like):
         ("queries.tsv", "1\tone\n1\ttwo", ":2: '1' appears again"),
         ("queries.tsv", "1\ttitle\ttext", ":1: 3 columns"),
         ("corpus.jsonl", '{"_id": 1.0, "text": "x"}', ":1: an ID must be"),
-        ("corpus.jsonl", '{"_id": 1, "body": "x"}', ":1: the object has none of the keys"),
+        ("corpus.jsonl", '{"_id": 1, "prose": "x"}', ":1: the object has none of the keys"),
         ("qrels.txt", "1 0 7 1\n1 0 8", ":2: 3 columns"),
         ("qrels.txt", "1 0 7 0.5", ":1: the grade '0.5'"),
         ("bm25.run", "1 Q0 7 1 2,5 x", ":1: the score '2,5'"),

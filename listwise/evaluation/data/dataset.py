@@ -6,53 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from listwise.errors import UsageError, checking
+from listwise.evaluation.data.case import BlankDocuments, Case, CollectionCase
 from listwise.evaluation.data.trec import read_as_trec_eval
 from listwise.files import read_corpus, read_qrels, read_queries, read_requests
-from listwise.files.collections import Topic
 from listwise.files.sources import DataSource
+from listwise.files.texts import Topic
 from listwise.storage import FilePath, name_of
 from listwise.types.request import Candidate, Identity, Query, Request
-
-# trec_eval's code allocates a slot for every grade up to the highest.
-MAX_GRADE = 10_000
-
-
-@dataclass(frozen=True)
-class Case:
-    """One judged query."""
-
-    request: Request
-    judgments: Mapping[str, int]
-    tags: Mapping[str, str] = field(default_factory=dict)
-    in_collection: bool = False
-
-    def __post_init__(self) -> None:
-        if max(self.judgments.values(), default=0) > MAX_GRADE:
-            raise UsageError(f"Query {self.id!r} has a grade over {MAX_GRADE:,}. Is it a score?")
-
-    @property
-    def id(self) -> str:
-        return self.request.query_id
-
-    @property
-    def first_stage(self) -> list[str]:
-        return [candidate.id for candidate in self.request.candidates]
-
-    @property
-    def own_document(self) -> str | None:
-        """The query itself, where it is a document too. As in BEIR, that hit is not scored.
-
-        BEIR goes by the ID alone. Outside a collection, where IDs are often mere positions, the
-        text must be the query's as well. A document that is judged relevant always counts.
-        """
-        itself = (self.id, self.request.query.text)
-        is_document = self.in_collection or itself in (
-            (c.id, c.text) for c in self.request.candidates
-        )
-        return self.id if is_document and self.judgments.get(self.id, 0) <= 0 else None
-
-    def positives(self, level: int) -> set[str]:
-        return {doc_id for doc_id, grade in self.judgments.items() if grade >= level}
 
 
 @dataclass(frozen=True)
@@ -127,23 +87,20 @@ class Dataset:
         chosen = [query_id for query_id in topics if query_id in grades][: source.limit]
         retrieved = {doc_id for query_id in chosen for doc_id in found.get(query_id, ())}
         judged = {doc_id for query_id in chosen for doc_id in grades[query_id]}
-        if corpus:
-            documents = read_corpus(corpus, retrieved | judged)
-        else:
-            with checking(str(run)):
-                documents = {doc_id: Candidate(id=doc_id, text="") for doc_id in retrieved}
-        if missing := retrieved - documents.keys():
+        with checking(str(run)):
+            documents = (
+                read_corpus(corpus, retrieved | judged) if corpus else BlankDocuments(retrieved)
+            )
+        if corpus and (missing := retrieved.difference(documents)):
             raise UsageError(
                 f"{corpus} lacks {len(missing):,} of the documents in {run}, such as "
                 f"{min(missing)!r}."
             )
 
         def case(query_id: str) -> Case:
-            scores = found.get(query_id, {})
-            candidates = [documents[d].model_copy(update={"score": scores[d]}) for d in scores]
-            query, asker = topics[query_id].query, source.identity
-            request = Request(id=query_id, query=query, candidates=candidates, identity=asker)
-            return Case(request, grades[query_id], topics[query_id].tags, in_collection=True)
+            query, tags = topics[query_id]
+            asked = Request(id=query_id, query=query, candidates=[], identity=source.identity)
+            return CollectionCase(asked, grades[query_id], tags, found.get(query_id, {}), documents)
 
         counts = {
             "Queries of the run left out for having no judgments": len(found.keys() - grades),

@@ -5,17 +5,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from listwise.errors import UsageError
-from listwise.files.collections import Run, read_run
+from listwise.files.relevance import Run, read_run
 from listwise.storage import FilePath, write_atomically
 
 
 def read_as_trec_eval(path: FilePath) -> tuple[Run, list[str]]:
     """A run in trec_eval's order, and a note if that is not the order of its rank column."""
-    by_rank = read_run(path)
-    if not by_rank:
+    run, moved = read_run(path), 0
+    if not run:
         raise UsageError(f"{path} holds no rows.")
-    run = {query_id: _in_trec_order(scores) for query_id, scores in by_rank.items()}
-    moved = sum(list(run[each])[:10] != list(by_rank[each])[:10] for each in run)
+    for query_id, by_rank in run.items():
+        run[query_id] = _in_trec_order(by_rank)
+        moved += list(run[query_id])[:10] != list(by_rank)[:10]
     note = (
         f"{Path(path).name} has tied scores in the top ten of {moved} of its queries. As in "
         "trec_eval, ties are ordered by document ID, not by the rank column."

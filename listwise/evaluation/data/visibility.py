@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import UTC, datetime
 
 from listwise.errors import UsageError
-from listwise.evaluation.data.dataset import Case, Dataset
+from listwise.evaluation.data.case import Case
+from listwise.evaluation.data.dataset import Dataset
 from listwise.files import read_corpus
 from listwise.policies import Filters
 from listwise.types.request import Candidate
@@ -21,17 +21,16 @@ class Visible:
 
     def __init__(self, dataset: Dataset, filters: Filters, also: Iterable[str] = ()) -> None:
         self._filters, self._now = filters, datetime.now(UTC)
-        self._documents = dict(dataset.documents)
-        if dataset.corpus and (unread := set(also) - self._documents.keys()):
-            self._documents |= read_corpus(dataset.corpus, unread)
-        self._own = {
-            case.id: {each.id: each for each in case.request.candidates} for case in dataset.cases
-        }
+        self._documents, self._others = dataset.documents, {}
+        if dataset.corpus and (unread := {each for each in also if each not in self._documents}):
+            self._others = read_corpus(dataset.corpus, unread)
+        self._whole = {case.id: case for case in dataset.cases}
         self.filtered: Counter[str] = Counter()
         self.cases = [self._narrowed(case) for case in dataset.cases]
 
     def document(self, case: Case, doc_id: str) -> Candidate | None:
-        return self._own[case.id].get(doc_id) or self._documents.get(doc_id)
+        own = self._whole[case.id].candidate(doc_id)
+        return own or self._documents.get(doc_id) or self._others.get(doc_id)
 
     def among(self, case: Case, ids: Iterable[str]) -> list[str]:
         documents = {doc_id: self.document(case, doc_id) for doc_id in ids}
@@ -43,12 +42,11 @@ class Visible:
         candidates = case.request.candidates
         positions, refused = self._apply(case, candidates)
         self.filtered.update(refused)
-        request = case.request.model_copy(update={"candidates": [candidates[p] for p in positions]})
         judgments = {each: case.judgments[each] for each in self.among(case, case.judgments)}
-        return replace(case, request=request, judgments=judgments)
+        return case.narrowed([candidates[p] for p in positions], judgments)
 
     def _apply(self, case: Case, known: list[Candidate]) -> tuple[list[int], Mapping[str, int]]:
-        request = case.request
+        request = case.asked
         try:
             return self._filters.apply(known, request.identity, request.query.as_of or self._now)
         except UsageError as error:

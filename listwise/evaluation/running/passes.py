@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from listwise.errors import UsageError
-from listwise.evaluation.data.dataset import Case
+from listwise.evaluation.data.case import Case
 from listwise.evaluation.options import Options
 from listwise.evaluation.running.outcome import QueryOutcome
 from listwise.evaluation.running.sharing import originals, resource_of
@@ -46,7 +46,7 @@ def passes_for(
     rerankers: Mapping[str, Reranker], cases: Sequence[Case], options: Options
 ) -> list[Pass]:
     distinct = {name: rerankers[name] for name in originals(rerankers).values()}
-    requests = [case.request for case in cases]
+    requests = [case.request for case in cases] if distinct else []  # they are made on demand
     passes = [Pass(name, reranker, requests) for name, reranker in distinct.items()]
     for name, reranker in distinct.items() if options.order_sensitivity else ():
         for order in ORDERS:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from listwise.errors import UsageError
-from listwise.evaluation.data.dataset import Case
+from listwise.evaluation.data.case import Case
 from listwise.evaluation.findings import (
     FIRST_STAGE,
     Conditional,

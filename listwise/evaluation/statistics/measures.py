@@ -4,20 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from listwise.errors import UsageError, needs_extra
-from listwise.evaluation.data.dataset import Case
+from listwise.evaluation.data.case import Case
 
 Scores = dict[str, float]
 """One query's figures, by the measure's name."""
 
 # Each is a mean over queries, higher when better, and needs no further package.
 _SUPPORTED = ("nDCG", "RR", "P", "R", "AP", "Rprec", "Success")
+# trec_eval's code takes a copy of all that it is given, so it gets a few queries at a time.
+_BATCH_QUERIES = 20
 
 
 class Measures:
     """nDCG, MRR and precision, and any further measures. Verdicts rest on `main`."""
 
     def __init__(self, further: Sequence[str], cutoff: int, relevance_level: int) -> None:
-        self.ndcg = f"nDCG@{cutoff}"
+        self.ndcg, self._cutoff = f"nDCG@{cutoff}", cutoff
         self.names = tuple(dict.fromkeys([*further, self.ndcg, "MRR", f"P@{cutoff}"]))
         self.main = self.names[0]
         self._parsed = {name: _parse(name, relevance_level) for name in self.names}
@@ -29,10 +31,12 @@ class Measures:
         self, cases: Sequence[Case], rankings: Sequence[Sequence[str]], depths: Sequence[int]
     ) -> list[float]:
         """What a perfect reranker of each ranking's first `depth` would score."""
-        ideal = [
-            [*sorted(ranking[:depth], key=lambda d: -case.judgments.get(d, 0)), *ranking[depth:]]
-            for case, ranking, depth in zip(cases, rankings, depths, strict=True)
-        ]
+
+        def top(case: Case, ranking: Sequence[str], depth: int) -> list[str]:
+            best = sorted(ranking[:depth], key=lambda doc_id: -case.judgments.get(doc_id, 0))
+            return [*best, *ranking[depth:]][: self._cutoff]
+
+        ideal = [top(*each) for each in zip(cases, rankings, depths, strict=True)]
         scores = _calculate({self.ndcg: self._parsed[self.ndcg]}, cases, ideal)
         return [each[self.ndcg] for each in scores]
 
@@ -61,6 +65,15 @@ def _parse(name: str, relevance_level: int) -> Any:
 
 
 def _calculate(
+    measures: Mapping[str, Any], cases: Sequence[Case], rankings: Sequence[Sequence[str]]
+) -> list[Scores]:
+    batches = (slice(n, n + _BATCH_QUERIES) for n in range(0, len(cases), _BATCH_QUERIES))
+    return [
+        row for each in batches for row in _calculate_batch(measures, cases[each], rankings[each])
+    ]
+
+
+def _calculate_batch(
     measures: Mapping[str, Any], cases: Sequence[Case], rankings: Sequence[Sequence[str]]
 ) -> list[Scores]:
     import ir_measures

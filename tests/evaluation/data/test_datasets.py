@@ -1,10 +1,12 @@
 import random
+import tracemalloc
 
 import ir_measures
 import pytest
 
 from listwise import UsageError
 from listwise.evaluation import Dataset, evaluate
+from listwise.policies import Filters
 from tests.evaluation.samples import collection, dataset, line, lines, perfect, write_lines
 
 
@@ -102,3 +104,31 @@ def test_an_id_that_a_run_cannot_hold_is_scored_but_not_written(tmp_path, odd):
     with pytest.raises(UsageError, match="which a TREC run cannot"):
         first.save_run(tmp_path / "run")
     assert not list(tmp_path.iterdir())
+
+
+def test_scoring_a_run_takes_little_memory_for_each_row(tmp_path):
+    def peak(queries):
+        run, qrels = tmp_path / "run", tmp_path / "qrels"
+        rows = (f"q{n // 200} Q0 d{n} 0 {-n} x\n" for n in range(queries * 200))
+        run.write_text("".join(rows))
+        qrels.write_text("".join(f"q{q} 0 d{q * 200 + 1} 1\n" for q in range(queries)))
+        tracemalloc.start()
+        try:
+            assert evaluate(Dataset.load(run=run, qrels=qrels)).variants[0].measures["MRR"] == 0.5
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    evaluate(dataset(lines(2)))  # imports what it needs
+    assert (peak(50) - peak(25)) / (25 * 200) < 450
+
+
+@pytest.mark.parametrize("has_corpus", [True, False])
+def test_filters_see_a_collections_scores(tmp_path, has_corpus):
+    collection(tmp_path)
+    if not has_corpus:
+        (tmp_path / "corpus.jsonl").unlink()
+    filters = Filters(predicates={"middle": lambda candidate, _: candidate.score != 8})
+    report = evaluate(Dataset.load(tmp_path), filters=filters)
+    assert report.variants[0].queries[0].ranking == ("d0", "d2")
+    assert report.filtered == {"middle": 2}
