@@ -11,7 +11,7 @@ from cachetools import TTLCache
 from pydantic import Field
 
 from listwise.pipeline.stage import Stage, StageOutcome
-from listwise.pipeline.window import digest_of, in_thread_if_large
+from listwise.pipeline.window import in_thread_if_large
 from listwise.transport.ledger import deadline_passed
 from listwise.types.result import Usage
 from listwise.types.values import Count, Seconds, Value, digest
@@ -72,7 +72,7 @@ class OutcomeStore:
 
 def _key_of(stage: Stage) -> str:
     ids, revisions = [each.id for each in stage.passages], stage.session.revisions().model_dump()
-    return digest([stage.role, revisions, ids, digest_of(stage.query, stage.passages)])
+    return digest([stage.role, revisions, ids, stage.judge.digest_of(stage.passages)])
 
 
 def _reused(outcome: StageOutcome) -> StageOutcome:

@@ -77,7 +77,9 @@ class Pipeline:
         self._passages = [self._view.passage(candidates[position]) for position in within_depth]
         # The same for both stages, so that they choose their models alike.
         language, defaults = request.query.language, settings.scorer.defaults()
-        visible = VisibleRequest(self._query, self._passages, language, defaults)
+        visible = VisibleRequest(
+            self._query, self._passages, language, defaults, request.query.instruction
+        )
         self._stages = Stages(settings, visible, cache)
 
     async def run_stages(self, *, is_cold: bool = False, in_batch: bool = False) -> Outcomes:
@@ -142,6 +144,11 @@ class Pipeline:
             dropped=tuple(chain.dropped),
             filtered=self._filtered,
             query_truncated=any(each.query_truncated for each in stages),
+            instruction_read=(
+                any(each.read_instruction and each.seen for each in stages)
+                if request.query.instruction
+                else None
+            ),
             insufficient_evidence=chain.insufficient_evidence,
             evidence=evidence,
             budgets=CandidateCounts(

@@ -10,7 +10,7 @@ from listwise.pipeline.planning import Plan, Planner
 from listwise.pipeline.window import WindowJudge
 from listwise.runtime.loops import SHARED_LOOP, stop
 from listwise.schedules.base import Order, Schedule
-from listwise.scorers.base import Session
+from listwise.scorers.base import Session, VisibleRequest
 from listwise.scorers.fixtures import StageFixture, openings_of
 from listwise.transport.admission import Booking
 from listwise.transport.attempts import Interrupted
@@ -44,6 +44,7 @@ class StageOutcome:
     scale: ScoreRange = "unit"
     cuts: Mapping[str, Cut] = field(default_factory=dict)
     query_truncated: bool = False
+    read_instruction: bool = False
     failure: ScorerFailure | None = None
     calls: tuple[Call, ...] = ()
     usage: Usage = field(default_factory=Usage)
@@ -54,7 +55,7 @@ class Stage:
     role: str
     session: Session
     schedule: Schedule
-    query: str
+    request: VisibleRequest
     passages: Sequence[Passage]
     ledger: Ledger
     recording: Recording | None = None
@@ -69,7 +70,7 @@ class Stage:
 
     def __post_init__(self) -> None:
         self.planner = Planner(self.schedule, self.session)
-        self._judge = WindowJudge(self.session, self.query, self.is_free)
+        self.judge = WindowJudge(self.session, self.request, self.is_free)
         self._depth = self._affordable = len(self.passages)
         self._window: int | None = None
         self._booking: Booking | None = None
@@ -210,7 +211,7 @@ class Stage:
             Account(self.ledger, self._rounds, number, tuple(p.id for p in window), self._booking)
             for number, window in enumerate(windows, 1)
         ]
-        tasks = list(map(asyncio.create_task, map(self._judge.judge, windows, accounts)))
+        tasks = list(map(asyncio.create_task, map(self.judge.judge, windows, accounts)))
         try:
             pending = set(tasks)
             while pending:
@@ -257,9 +258,10 @@ class Stage:
             order=order,
             seen=frozenset(each for verdict in verdicts for each in verdict.order or ()),
             scores={k: v for verdict in verdicts for k, v in (verdict.scores or {}).items()},
-            scale=self._judge.scale or "unit",
+            scale=self.judge.scale or "unit",
             cuts={k: v for verdict in verdicts for k, v in verdict.cuts.items()},
             query_truncated=any(verdict.query_truncated for verdict in verdicts),
+            read_instruction=bool(verdicts and self.judge.instruction),
             failure=failure,
         )
 
@@ -273,9 +275,10 @@ class Stage:
     def _fixture_name(self) -> str:
         revisions, budget = self.session.revisions(), self.ledger.budget.model_dump()
         asked = [revisions.model, revisions.prompt_digest, repr(self.schedule), budget]
-        return (
-            f"stage-{digest([self.role, asked, self.query[:10_000], openings_of(self.passages)])}"
-        )
+        shown = [self.request.query[:10_000], openings_of(self.passages)]
+        # Whether or not it is read: that can depend on a model which is not loaded yet.
+        told = filter(None, [self.request.instruction])
+        return f"stage-{digest([self.role, asked, *shown, *told])}"
 
     def _worth_noting(self, outcome: StageOutcome) -> StageFixture | None:
         """What the recorded calls do not say themselves."""

@@ -107,9 +107,16 @@ class Stages:
         schedule = Sliding() if session is self._picker else self._settings.schedule
         recording = scorer.recording or (self._model.scorer.recording if is_free else None)
         keeps_going = is_model and self._settings.on_failure == "partial"
-        query = self._request.query
         return Stage(
-            role, session, schedule, query, passages, ledger, recording, keeps_going, is_free
+            role,
+            session,
+            schedule,
+            self._request,
+            passages,
+            ledger,
+            recording,
+            keeps_going,
+            is_free,
         )
 
     def _model_stage(self, passages: Sequence[Passage], ledger: Ledger) -> Stage:

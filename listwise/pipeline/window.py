@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 from listwise.errors import ScorerFailure, UsageError
 from listwise.pipeline.telemetry import span
 from listwise.runtime.threads import in_thread
-from listwise.scorers.base import OpenWindow, Session, current_window
+from listwise.scorers.base import OpenWindow, Session, VisibleRequest, current_window
 from listwise.scorers.remote import RemoteSession
 from listwise.scorers.validation import check_verdict
 from listwise.transport.attempts import Interrupted
-from listwise.transport.ledger import Account
+from listwise.transport.ledger import Account, Ledger
 from listwise.types.budget import Spend
 from listwise.types.values import digest
-from listwise.types.verdict import Passage, ScoreRange, Verdict, are_light
+from listwise.types.verdict import USAGE_FIELDS, Passage, ScoreRange, Verdict, are_light
 
 T = TypeVar("T")
 
@@ -23,18 +23,27 @@ T = TypeVar("T")
 class WindowJudge:
     """For the windows of one stage. If it `is_free`, its calls do not count against the budget."""
 
-    def __init__(self, session: Session, query: str, is_free: bool) -> None:
-        self._session, self._query, self._is_free = session, query, is_free
+    def __init__(self, session: Session, request: VisibleRequest, is_free: bool) -> None:
+        self._session, self._request, self._is_free = session, request, is_free
         self.scale: ScoreRange | None = None
+        self._dearest = Spend()
+
+    @property
+    def instruction(self) -> str | None:
+        return self._request.instruction if self._session.reads_instruction else None
 
     async def judge(self, window: Sequence[Passage], account: Account) -> Verdict:
         if account.ledger.seconds_left <= 0:
             raise Interrupted
-        current_window.set(OpenWindow(self._session, account))
+        ledger, verdict = account.ledger, Verdict()
+        # What a user's own scorer will spend is known only from what it has spent.
+        if not self._is_free and (
+            excess := ledger.budget.exceeded_by(ledger.spent + self._dearest)
+        ):
+            raise ScorerFailure("over_budget", excess)
+        current_window.set(OpenWindow(self._session, account, self.instruction))
         is_remote = isinstance(self._session, RemoteSession)  # it has digests of its own
-        shown = (
-            "" if is_remote else await in_thread_if_large(window, digest_of, self._query, window)
-        )
+        shown = "" if is_remote else await in_thread_if_large(window, self.digest_of, window)
         started, outcome, detail = time.monotonic(), "cancelled", ""
         place = {"round": account.round, "window": account.window, "size": len(window)}
         try:
@@ -48,15 +57,30 @@ class WindowJudge:
             raise
         finally:
             if not account.is_itemised:
-                account.ledger.charge(Spend(calls=not self._is_free))
-                took, shown = time.monotonic() - started, shown or digest_of(self._query, window)
-                account.add_call(input_digest=shown, seconds=took, outcome=outcome, detail=detail)
+                took, shown = time.monotonic() - started, shown or self.digest_of(window)
+                used = {name: getattr(verdict, name) for name in USAGE_FIELDS}
+                account.add_call(
+                    input_digest=shown, seconds=took, outcome=outcome, detail=detail, **used
+                )
+                self._charge(ledger, verdict)
         account.amend_last_call("ok", order=verdict.order)
         return verdict
 
+    def digest_of(self, passages: Sequence[Passage]) -> str:
+        def checksum(text: str) -> str:
+            return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+        shown = [{name: checksum(text) for name, text in each.fields.items()} for each in passages]
+        return digest([self._request.query, shown, *filter(None, [self.instruction])])
+
+    def _charge(self, ledger: Ledger, verdict: Verdict) -> None:
+        used = Spend(0, verdict.input_tokens or 0, verdict.output_tokens or 0, verdict.cost)
+        self._dearest = max(self._dearest, used, key=lambda e: (e.cost or 0, e.input_tokens))
+        ledger.charge(Spend() if self._is_free else used + Spend(calls=1))
+
     async def _score(self, window: Sequence[Passage]) -> object:
         try:
-            return await self._session.scorer.score(self._query, window)
+            return await self._session.scorer.score(self._request.query, window)
         except (ScorerFailure, UsageError, Interrupted):
             raise
         except Exception as error:
@@ -73,10 +97,3 @@ class WindowJudge:
 async def in_thread_if_large(passages: Sequence[Passage], work: Callable[..., T], *given: Any) -> T:
     """For a mere checksum or check, which for an ordinary window is quicker than a thread."""
     return work(*given) if are_light(passages) else await in_thread(work, *given)
-
-
-def digest_of(query: str, passages: Sequence[Passage]) -> str:
-    def checksum(text: str) -> str:
-        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-
-    return digest([query, [{k: checksum(v) for k, v in each.fields.items()} for each in passages]])

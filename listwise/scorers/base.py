@@ -37,6 +37,7 @@ class VisibleRequest:
     passages: Sequence[Passage]
     language: str | None = None
     defaults: Defaults = field(default_factory=Defaults)
+    instruction: str | None = field(default=None, repr=False)
 
 
 class Demand(NamedTuple):
@@ -59,6 +60,8 @@ class Scorer(ABC):
     """If so, its depth is limited by default, and as a shortlist it counts against the budget."""
     pointwise = False
     """Whether it reads each passage alone, so that their order cannot sway it."""
+    reads_instruction = False
+    """Whether `score` makes use of `current_instruction()`."""
     recording: Recording | None = None
 
     @property
@@ -68,6 +71,11 @@ class Scorer(ABC):
     @abstractmethod
     async def score(self, query: str, candidates: Sequence[Passage]) -> Verdict:
         """Judge `candidates`, or raise `ScorerFailure`. Must not block the event loop."""
+
+    @staticmethod
+    def current_instruction() -> str | None:
+        """Inside `score`: the request's, if it has one and the scorer `reads_instruction`."""
+        return window.instruction if (window := current_window.get()) else None
 
     def open(self, request: VisibleRequest) -> "Session":
         """Begin a request. It may block. Only a scorer that keeps something overrides this."""
@@ -104,6 +112,10 @@ class Session:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.max_window = scorer, scorer.max_window
+
+    @property
+    def reads_instruction(self) -> bool:
+        return self.scorer.reads_instruction
 
     async def wait_for_model(self, seconds: float) -> None:
         """Wait for one that `load` left until it is needed, or raise `ScorerFailure`."""
@@ -151,6 +163,7 @@ class OpenWindow(NamedTuple):
 
     session: Session
     account: Account
+    instruction: str | None = None
 
 
 # Beside `score` and not in it, so that it passes through a subclass's override or a wrapper.

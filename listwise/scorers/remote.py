@@ -81,7 +81,8 @@ class RemoteScorer(Scorer):
         session = of_request = current_session(self)
         if not (isinstance(session, RemoteSession) and session.is_ready_for(query, candidates)):
             # Called directly, by a wrapper, or with text that a subclass has changed.
-            session = await in_thread(self.open, VisibleRequest(query, candidates))
+            request = VisibleRequest(query, candidates, instruction=self.current_instruction())
+            session = await in_thread(self.open, request)
             if isinstance(of_request, RemoteSession):
                 session.observed = of_request.observed
             await session.start(candidates, len(candidates), account.ledger)
@@ -166,9 +167,10 @@ class RemoteSession(Session, ABC):
 
     scorer: RemoteScorer
 
-    def __init__(self, scorer: RemoteScorer, query: str) -> None:
+    def __init__(self, scorer: RemoteScorer, request: VisibleRequest) -> None:
         super().__init__(scorer)
-        self.query, self._stored = query, scorer.stored()
+        self.query, self._instruction = request.query, request.instruction
+        self._stored = scorer.stored()
         self.profile = scorer.profile(self._stored)
         self.defaults = self._stored.defaults if self._stored else Defaults()
         self.passages: dict[str, Passage] = {}
@@ -176,6 +178,10 @@ class RemoteSession(Session, ABC):
         self._connection = None if scorer.replaying else scorer.connection()
         self._turns: int | None = None
         self._window = 20
+
+    @property
+    def instruction(self) -> str | None:
+        return self._instruction if self.reads_instruction else None
 
     @abstractmethod
     def question(self, window: Sequence[Passage]) -> Question[Verdict]: ...
@@ -261,4 +267,5 @@ class RemoteSession(Session, ABC):
 
     def _request_key(self) -> str:
         openings, revisions = openings_of(self.passages.values()), self.scorer.revisions()
-        return digest([revisions.model, revisions.prompt_digest, self.query[:10_000], openings])
+        asked = [self.query[:10_000], openings, *filter(None, [self._instruction])]
+        return digest([revisions.model, revisions.prompt_digest, *asked])

@@ -8,7 +8,7 @@ from numbers import Real
 
 from listwise.errors import ScorerFailure
 from listwise.types.result import Cut
-from listwise.types.verdict import Verdict
+from listwise.types.verdict import USAGE_FIELDS, Verdict
 
 # Far beyond any real logit, and unlike a test for infinity it is safe on a 400-digit integer.
 _RANGES = {"unit": (0, 1), "logit": (-1e30, 1e30)}
@@ -22,6 +22,10 @@ def check_verdict(verdict: object, ids: Sequence[str]) -> Verdict:
         isinstance(each, Cut) for each in verdict.cuts.values()
     ):
         raise ScorerFailure("schema", "cuts must map IDs to Cut objects")
+    for name, kind in USAGE_FIELDS.items():
+        used = getattr(verdict, name)
+        if used is not None and not (isinstance(used, kind) and 0 <= float(used) < 1e12):
+            raise ScorerFailure("schema", f"{name} must be a number of at least 0")
     order, scores = verdict.order, verdict.scores
     if order is not None:
         if isinstance(order, str) or not isinstance(order, Sequence):

@@ -25,6 +25,7 @@ from listwise.types.values import Count, Seconds, Value, digest
 MAX_CANDIDATES = 100_000
 MAX_TEXT_CHARS = 2_000_000
 MAX_NAME_CHARS = 2_048
+MAX_INSTRUCTION_CHARS = 10_000
 
 
 def _as_name(value: object) -> object:
@@ -48,6 +49,10 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _unless_blank(text: str | None) -> str | None:
+    return text if text and not text.isspace() else None
+
+
 def _unambiguous(moment: object) -> object:
     """pydantic would take 20990101 for seconds since 1970, and so let an embargo pass."""
     if isinstance(moment, Number) or (isinstance(moment, str) and _NUMBER.fullmatch(moment)):
@@ -64,6 +69,9 @@ Name = Annotated[
     str, Field(min_length=1, max_length=MAX_NAME_CHARS), BeforeValidator(_as_name, str | int)
 ]
 Text = Annotated[str, AfterValidator(_within_limit)]
+Instruction = Annotated[
+    Annotated[Text, Field(max_length=MAX_INSTRUCTION_CHARS)] | None, AfterValidator(_unless_blank)
+]
 
 
 class ChannelHit(Value):
@@ -126,6 +134,12 @@ class Query(Value):
     as_of: Moment | None = Field(None, description="The time of validity; null: now.")
     revision: Name | None = None
     facets: tuple[Name, ...] = Field((), description="Aspects that the results should cover.")
+    # Left out of a dump when there is none, so that earlier digests of requests still hold.
+    instruction: Instruction = Field(
+        None,
+        description="What to prefer in this request, for the scorers that can be told.",
+        exclude_if=lambda instruction: instruction is None,
+    )
 
 
 class Identity(Value):

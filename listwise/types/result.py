@@ -200,6 +200,9 @@ class Result(Value):
     dropped: tuple[Item, ...] = Field((), description="Removed by policies, with their notes.")
     filtered: dict[str, int] = Field({}, description="Counts by reason; never which ones.")
     query_truncated: bool = False
+    instruction_read: bool | None = Field(
+        None, description="Whether a scorer behind this order read it; null when none was given."
+    )
     insufficient_evidence: bool | None = Field(
         None, description="True when nothing passed a threshold; null when none was applied."
     )

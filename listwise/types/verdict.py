@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Literal
 
 from listwise.types.result import Cut
 
 LIGHT_COUNT = 128
+USAGE_FIELDS = {"input_tokens": Integral, "output_tokens": Integral, "cost": Real}
 
 ScoreRange = Literal["unit", "logit"]
 
@@ -38,6 +40,7 @@ class Verdict:
     """A judgment of one window: its IDs best first, or a score for each ID, or both.
 
     Scores lie in [0, 1] on the "unit" scale, and are any finite numbers on the "logit" scale.
+    A scorer that pays for its calls can report what this one used; `cost` is in US dollars.
     """
 
     order: Sequence[str] | None = None
@@ -45,6 +48,9 @@ class Verdict:
     scale: ScoreRange = "unit"
     cuts: Mapping[str, Cut] = field(default_factory=dict)
     query_truncated: bool = False
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
 
 
 def to_unit(score: float, scale: ScoreRange) -> float:

@@ -9,10 +9,10 @@ import cohere
 import httpx
 import jsonschema
 import pytest
+from listwise.scorers.llm.litellm_import import import_litellm
 
 from listwise import Reranker
 from listwise.policies import Scale, Threshold
-from listwise.scorers.llm.litellm_import import import_litellm
 from listwise.testing import ScriptedScorer
 from tests.support.helpers import eventually
 from tests.support.server import Server, after, error, silence

@@ -98,7 +98,7 @@ NEW_SCORER = """
         settings_type = GraderSettings
 
         def open(self, request):
-            return GraderSession(self, request.query)
+            return GraderSession(self, request)
 
         def connect(self):
             return HttpClient(f"{self.settings.url}/grade", self.settings.key())

@@ -42,7 +42,7 @@ class Simulated(RemoteScorer):
         return _Sending(self)
 
     def open(self, request):
-        return _Session(self, request.query)
+        return _Session(self, request)
 
 
 class _Sending(Client):

@@ -56,14 +56,22 @@ class Packing:
     """One request's query and passages, as the model will be shown them."""
 
     def __init__(
-        self, query: str, prompt: Prompt, count: TokenCounter, budget: TokenBudget, keep: Keep
+        self,
+        query: str,
+        prompt: Prompt,
+        count: TokenCounter,
+        budget: TokenBudget,
+        keep: Keep,
+        instruction: str | None = None,
     ) -> None:
         self.budget, self._prompt, self._count = budget, prompt, count
         self._cutter = Cutter(count, join_fields, query[:10_000], keep)
         limit = min(_MAX_QUERY_TOKENS, budget.context // 6)
         whole_query = for_prompt(self._cutter.narrow(query, limit, "head_tail")[0])
         self._query = self._cutter.shorten(whole_query, limit, "head_tail")
-        self.query_truncated = self._query != whole_query
+        whole_instruction = for_prompt(instruction or "")
+        self._instruction = self._cutter.shorten(whole_instruction, limit, "head_tail")
+        self.query_truncated = (self._query, self._instruction) != (whole_query, whole_instruction)
         self._reask_tokens = self._count(prompt.render_reask("")) + _FAULT_TOKENS
         self._frames: dict[int, tuple[int, int]] = {}
         self._texts: dict[str, str] = {}
@@ -99,7 +107,7 @@ class Packing:
     def render(self, ids: list[str]) -> tuple[str, str, int]:
         """The system and user messages for a window, and our count of their tokens."""
         texts = [self._texts[each] for each in ids]
-        system, user = self._prompt.render(self._query, texts)
+        system, user = self._messages(texts)
         frame_tokens, frame_chars = self._frame(len(ids))
         tokens = frame_tokens + sum(self._tokens[each] for each in ids)
         # The sum can mislead where a template reshapes passages; and near the limit, be sure.
@@ -126,10 +134,13 @@ class Packing:
             math.ceil((our_count + self._reask_tokens) * self.budget.margin) + _CHAT_TEMPLATE_TOKENS
         )
 
+    def _messages(self, texts: list[str]) -> tuple[str, str]:
+        return self._prompt.render(self._query, texts, self._instruction)
+
     def _frame(self, size: int) -> tuple[int, int]:
         """The tokens and characters of a prompt, apart from its passages."""
         if size not in self._frames:
-            messages = self._prompt.render(self._query, [""] * size)
+            messages = self._messages([""] * size)
             tokens = sum(self._count.each(messages)) + _JOIN_TOKENS * size
             self._frames[size] = tokens, sum(map(len, messages))
         return self._frames[size]
@@ -137,7 +148,7 @@ class Packing:
     def _measure_inflation(self) -> float:
         """How much more room a passage takes in a template that repeats or escapes it."""
         sample = max(self._texts.values(), key=len)[:2000]
-        messages = self._prompt.render(self._query, [sample])
+        messages = self._messages([sample])
         frame_tokens, frame_chars = self._frame(1)
         if not sample or sum(map(len, messages)) <= frame_chars + len(sample):
             return 1.0

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 ReplyFormat = Literal["ranking", "scores", "brackets"]
 
+# For a template that gives the instruction no place of its own. Recordings depend on these words.
+_INSTRUCTION_HEADING = (
+    "In judging which passages are best for this query, also follow this guidance:"
+)
+
 
 class Shown(NamedTuple):
     label: int
@@ -23,7 +28,7 @@ class Shown(NamedTuple):
 
 
 class Prompt(Value):
-    """`system` and `user` see `query`, `count` and `passages`; `reask` sees `fault`."""
+    """`reask` sees `fault`. The others see `query`, `count`, `passages` and `instruction`."""
 
     format: Literal[1] = 1
     name: Name
@@ -43,11 +48,16 @@ class Prompt(Value):
     def digest(self) -> str:
         return digest([self.reply, self.system, self.user, self.reask])
 
-    def render(self, query: str, texts: list[str]) -> tuple[str, str]:
+    def render(self, query: str, texts: list[str], instruction: str = "") -> tuple[str, str]:
         """The system and user messages. Values are inserted, never evaluated."""
         passages = list(map(Shown._make, enumerate(texts, 1)))
         values = {"query": query, "passages": passages, "count": len(texts)}
-        return self._fill(self.system, **values), self._fill(self.user, **values)
+        system, user = (
+            self._fill(each, instruction=instruction, **values) for each in (self.system, self.user)
+        )
+        if instruction and not _uses_instruction(self.system + self.user):
+            user = f"{_INSTRUCTION_HEADING}\n  {instruction}\n\n{user}"
+        return system, user
 
     def render_reask(self, fault: str) -> str:
         return self._fill(self.reask, fault=fault)
@@ -72,6 +82,14 @@ def _compile(source: str) -> "Template":
 
     sandbox = Sandbox(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     return sandbox.from_string(source)
+
+
+@lru_cache(maxsize=256)
+def _uses_instruction(source: str) -> bool:
+    from jinja2 import meta
+
+    tree = _compile(source).environment.parse(source)
+    return "instruction" in meta.find_undeclared_variables(tree)
 
 
 def built_in_prompts() -> dict[str, Path]:

@@ -23,6 +23,7 @@ class LLM(RemoteScorer):
     """
 
     max_window = 1000
+    reads_instruction = True
     settings_type, profile_type = LLMSettings, ModelProfile
     settings: LLMSettings
 
@@ -44,7 +45,7 @@ class LLM(RemoteScorer):
 
     def open(self, request: VisibleRequest) -> LLMSession:
         experience = self._experience.get(Experience)
-        return LLMSession(self, request.query, self.settings, self.prompt, experience)
+        return LLMSession(self, request, self.settings, self.prompt, experience)
 
     def load(self) -> None:
         super().load()

@@ -6,7 +6,7 @@ from dataclasses import replace
 from listwise.errors import Cause, ScorerFailure, UsageError
 from listwise.runtime.loops import computed
 from listwise.runtime.threads import Stop
-from listwise.scorers.base import Defaults
+from listwise.scorers.base import Defaults, VisibleRequest
 from listwise.scorers.llm.dialect import ChatRequest
 from listwise.scorers.llm.lessons import Experience, Lessons
 from listwise.scorers.llm.packing import Packing, TokenBudget
@@ -54,12 +54,12 @@ class LLMSession(RemoteSession):
     def __init__(
         self,
         llm: RemoteScorer,
-        query: str,
+        request: VisibleRequest,
         settings: LLMSettings,
         prompt: Prompt,
         experience: Experience,
     ) -> None:
-        super().__init__(llm, query)
+        super().__init__(llm, request)
         self.settings, self.prompt = settings, prompt
         self.experience, self._lessons = experience, Lessons()
         self._lessons_on_trial: Mapping[str, object] = {}
@@ -99,7 +99,9 @@ class LLMSession(RemoteSession):
         keep = self.settings.keep or self.defaults.keep
 
         def pack() -> Packing:
-            packing = Packing(self.query, self.prompt, self.tokenizer(), budget, keep)
+            packing = Packing(
+                self.query, self.prompt, self.tokenizer(), budget, keep, self.instruction
+            )
             return packing.add(passages, window, stop)
 
         try:
