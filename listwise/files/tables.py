@@ -13,6 +13,7 @@ _OTHER = "other:"
 _SAMPLE_ROWS = 100
 _TITLE_ROWS = 5
 _WORDS = re.compile(r"[^\d\s]*( [^\d\s]+)?")
+_NAMES_AN_ID = re.compile(r"\w+([_-](id|ID)|[a-z]I[dD])")
 _QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _CELL = re.compile(rf"\t({_QUOTED.pattern}(?=\t|$)|[^\t]*)")
 
@@ -116,7 +117,8 @@ def _headings(line: str, table: Table) -> list[str]:
         _plain(cells[0]) in ids
         or (not table.lacking(named.values()) and ("\t" in line or are_words))
         or (are_words and bool(table.columns_of(cells[:1])))
-        or (are_words and any(re.fullmatch(".+id", _plain(each)) for each in named))
+        or (are_words and any(_plain(each).endswith("id") for each in named))
+        or (are_words and any(map(_NAMES_AN_ID.fullmatch, cells)))
     )
     return cells if is_header else []
 
@@ -127,6 +129,17 @@ def _columns(headings: list[str], table: Table, place: str) -> list[str] | None:
     if twice := {each for each in named if headings.count(each) > 1}:
         raise UsageError(f"{place}: the header names {min(twice)!r} twice.")
     lacking, unknown = table.lacking(named.values()), [h for h in headings if h and h not in named]
+    id_like = [each for each in unknown if _NAMES_AN_ID.fullmatch(each)]
+    last_id = "id" if table.holds_text else "document"
+    # Beside `product_id`, a bare `id` in qrels or a run only numbers the rows.
+    is_row_number = not table.holds_text and any(
+        _plain(h) == "id" and named[h] == last_id for h in named
+    )
+    if len(id_like) == 1 and (last_id in lacking or is_row_number):
+        named = {h: column for h, column in named.items() if column != last_id} | {
+            id_like[0]: last_id
+        }
+        lacking, unknown = table.lacking(named.values()), [h for h in unknown if h not in named]
     for layout in (each for each in table.layouts if len(each) == len(headings)):
         if all(named.get(h, column) == column for h, column in zip(headings, layout, strict=True)):
             return None

@@ -13,14 +13,14 @@ from listwise.types.request import Candidate, Query
 
 _QUERY_IDS = ("qid", "queryid", "topicid", "questionid", "topic", "num", "number")
 _DOCUMENT_IDS = ("docid", "corpusid", "documentid", "docno", "pid", "passageid")
-_DOCUMENT_TEXTS = ("text", "contents", "query", "body", "content", "segment", "passage")
+_DOCUMENT_TEXTS = ("text", "contents", "body", "content", "segment", "passage", "query")
 _QUERY_TEXTS = ("text", "contents", "query", "querytext", "question", "title")
 _RIGHTS = ("tenant", "allowed_groups")
 
 
 def _table(ids: Sequence[str], texts: Sequence[str]) -> Table:
     return Table(
-        headings={"id": ("_id", "id", *ids), "text": texts},
+        headings={"id": ids, "text": texts},
         layouts=[("id", "text")],
         shape="A row is an ID, a tab and a text, on one line. For more columns, or for tabs in "
         "most texts, name the columns in a header.",
@@ -28,8 +28,8 @@ def _table(ids: Sequence[str], texts: Sequence[str]) -> Table:
     )
 
 
-_CORPUS = _table((*_DOCUMENT_IDS, *_QUERY_IDS), _DOCUMENT_TEXTS)
-_QUERIES = _table((*_QUERY_IDS, *_DOCUMENT_IDS), _QUERY_TEXTS)
+_CORPUS = _table(("_id", "id", *_DOCUMENT_IDS, *_QUERY_IDS), _DOCUMENT_TEXTS)
+_QUERIES = _table(("_id", "qid", "queryid", "id", *_QUERY_IDS, *_DOCUMENT_IDS), _QUERY_TEXTS)
 
 _Record = tuple[str, str, Any, dict[str, Any]]
 """Its place, ID, text and other fields."""
@@ -122,6 +122,8 @@ def _id_and_text_keys(keys: Sequence[str], table: Table, place: str) -> tuple[st
     if lacking := table.lacking(found):
         usual = ", ".join(table.headings[lacking[0]])
         raise UsageError(f"{place}: the object has none of the keys {usual}.")
+    if "id" in keys:  # a row number is a habit of tables, not of JSON
+        found["id"] = "_id" if "_id" in keys else "id"
     # In MS MARCO v2, a passage's `docid` is that of the document that it comes from.
     is_passage = (found["id"], found["text"]) == ("docid", "passage") and "pid" in keys
     return "pid" if is_passage else found["id"], found["text"]

@@ -41,6 +41,9 @@ def texts(topics):
         "qid\tquery\tnote\n1\twhy so\n2\tid\tshort",
         '"text"\t"id"\n"why so"\t"1"\n"id"\t"2"',
         "2\tid\n1\twhy so",
+        "keywords\tid\nwhy so\t1\nid\t2",
+        "search_term\tsearch_id\nwhy so\t1\nid\t2",
+        "id\tquery_id\tquery\n0\t1\twhy so\n1\t2\tid",
     ],
 )
 def test_queries_follow_their_header(saved, text):
@@ -177,3 +180,18 @@ def test_what_is_ambiguous_is_refused(saved, reader, name, text, message):
     with pytest.raises(UsageError) as raised:
         reader(saved(text, name))
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "query_id\tproduct_id\tannotator\tlabel\n1\t7\tann\t2",
+        "id\tquery_id\tproduct_id\tlabel\n0\t1\t7\t2",
+    ],
+)
+def test_a_heading_that_ends_in_id_names_the_document(saved, text):
+    assert read_qrels(saved(text)) == {"1": {"7": 2}}
+
+
+def test_a_corpus_that_also_has_the_query_is_read_for_its_passage(saved):
+    assert read_corpus(saved("query\tdocid\tpassage\nwhy\t7\tbecause"))["7"].text == "because"
