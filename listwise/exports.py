@@ -8,6 +8,7 @@ from listwise.schedules import Consensus, Dealt, Schedule, Sliding
 from listwise.scorers.base import Scorer
 from listwise.scorers.llm import LLM
 from listwise.scorers.local import CrossEncoder
+from listwise.scorers.rerank_api import RerankAPI
 from listwise.settings import Settings
 from listwise.transport.retrying import Retries
 from listwise.types.budget import Budget

@@ -17,7 +17,7 @@ from listwise.policies import Threshold
 from listwise.runtime.batch import map_in_order
 from listwise.runtime.loops import SHARED_LOOP, computed
 from listwise.runtime.threads import PerProcess
-from listwise.scorers.base import Scorer
+from listwise.scorers.base import Scorer, VisibleRequest
 from listwise.types.declaring import settings_from, taking
 from listwise.types.request import (
     MAX_CANDIDATES,
@@ -39,8 +39,8 @@ _warm: PerProcess[WeakValueDictionary[int, "Reranker"]] = PerProcess()
 class Reranker:
     """Puts a retriever's best candidates first. One object serves any number of threads and loops.
 
-    `scorer` is an `LLM`, a `CrossEncoder` (the default) or your own `Scorer`. The other arguments
-    are the fields of `RerankerSettings`, and `settings` holds them all.
+    `scorer` is a `CrossEncoder` (the default), an `LLM`, a `RerankAPI`, a `LateInteraction` or your
+    own `Scorer`. The other arguments are the fields of `RerankerSettings`, which `settings` holds.
     """
 
     @taking(RerankerSettings)
@@ -176,6 +176,12 @@ class Reranker:
     def capacity(self) -> int:
         """How many requests at once keep every stage's model busy."""
         return sum(scorer.capacity() for scorer in self.settings.usual_scorers)
+
+    def reads_instruction(self) -> bool:
+        """Whether the model or its shortlist can be told what to prefer."""
+        self.warm_up()
+        sessions = (each.open(VisibleRequest("", ())) for each in self.settings.usual_scorers)
+        return any(each.reads_instruction for each in sessions)
 
     @property
     def counters(self) -> telemetry.Counters:

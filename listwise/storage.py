@@ -7,7 +7,7 @@ import tomllib
 import uuid
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from os import PathLike
@@ -86,6 +86,13 @@ def read_toml(path: FilePath) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{name_of(path)}: not valid TOML: {error}.") from None
+
+
+def toml_text(table: Mapping[str, Any]) -> str:
+    """TOML has no null, so a key that is None is left out."""
+    import tomli_w
+
+    return tomli_w.dumps({key: value for key, value in table.items() if value is not None})
 
 
 def read_json(path: FilePath) -> Any:

@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _no_real_credentials(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API")):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_API", "COHERE_", "CO_API")):
             monkeypatch.delenv(name)
 
 

@@ -1,7 +1,5 @@
 """`listwise doctor`."""
 
-import json
-
 import typer
 from rich.table import Table
 from rich.text import Text
@@ -9,9 +7,9 @@ from rich.text import Text
 from listwise.cli.console import FELL_BACK, out
 from listwise.cli.options import with_settings
 from listwise.errors import UsageError
-from listwise.scorers.llm import LLM
 from listwise.settings import Settings
-from listwise.testing.doctor import examine
+from listwise.storage import toml_text
+from listwise.testing.doctor import Diagnosis, examine
 from listwise.text.safety import for_terminal
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
@@ -19,27 +17,32 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 @with_settings
 def doctor(settings: Settings) -> None:
-    """Check an LLM endpoint in a few calls, and print the settings to use with it.
+    """Check each scorer in a few calls. For an LLM, print the settings to use with it.
 
     Exits with 3 if a check failed.
     """
+    if settings.record or settings.replay:
+        raise UsageError("A check must reach the model, so leave out --record and --replay.")
     with settings.build() as reranker:
-        llm = reranker.settings.scorer
-        if not isinstance(llm, LLM) or llm.recording:
-            raise UsageError("Name the LLM to check with --model, without --record or --replay.")
-        found = examine(llm, settings.deadline)
-    table = Table(box=None, show_header=False, pad_edge=False)
-    for check in found.checks:
-        state = Text(check.state, style=_STYLES[check.state])
-        table.add_row(state, check.name, Text(for_terminal(check.finding, 800)))
-    out.print(table)
-    if found.settings:
+        scorers = [reranker.settings.scorer, *reranker.settings.scorers]
+        found = {scorer: examine(scorer, settings.deadline) for scorer in dict.fromkeys(scorers)}
+        for scorer, diagnosis in found.items():
+            if len(found) > 1:
+                out.print(for_terminal(scorer.revisions().model), style="bold")
+            out.print(_table_of(diagnosis))
+    if advised := found[scorers[0]].settings:
         given = settings.model_dump(
             include={"model", "base_url", "provider", "api_key_env", "headers_env"}
         )
         out.print("\n# Save as listwise.toml, and pass --settings listwise.toml", style="dim")
-        for name, value in (given | found.settings).items():
-            if value is not None:
-                out.print(f"{name} = {json.dumps(value)}", soft_wrap=True)
-    if any(check.state == "failed" for check in found.checks):
+        out.print(toml_text(given | advised), soft_wrap=True, end="")
+    if any(check.state == "failed" for each in found.values() for check in each.checks):
         raise typer.Exit(FELL_BACK)
+
+
+def _table_of(diagnosis: Diagnosis) -> Table:
+    table = Table(box=None, show_header=False, pad_edge=False)
+    for check in diagnosis.checks:
+        state = Text(check.state, style=_STYLES[check.state])
+        table.add_row(state, check.name, Text(for_terminal(check.finding, 800)))
+    return table

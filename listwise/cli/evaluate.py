@@ -63,11 +63,10 @@ def evaluate(
     existing = {re.sub(r"[^\w.@+-]", "_", path.stem): path for path in score or ()}
     if len(existing) < len(score or ()):
         raise UsageError("Two runs have one file name; rename one, or name both in an experiment.")
-    if (no_rerank or existing) and settings.model:
+    is_named = settings.model or settings.kind
+    if (no_rerank or existing) and is_named:
         raise UsageError("A model is named, but only runs would be scored; leave one of them out.")
-    only_scores = (
-        no_rerank or existing or not (dataset.has_text or dataset.corpus or settings.model)
-    )
+    only_scores = no_rerank or existing or not (dataset.has_text or dataset.corpus or is_named)
     if only_scores and not (no_rerank or existing) and (source.queries or source.path):
         err.print("There is no corpus to rerank, so only the first stage is scored.")
     with with_transcripts(settings, bool(outputs.html)) as chosen, chosen.build() as reranker:

@@ -10,13 +10,14 @@ import typer
 
 from listwise.errors import checking
 from listwise.files.sources import DataSource
-from listwise.settings import REMOTE_KEYS, Settings
+from listwise.scorers.keys import SCORER_KEYS
+from listwise.settings import Settings
 from listwise.types.values import Value
 
 Command = Callable[..., None]
 _BY_NAME = inspect.Parameter.KEYWORD_ONLY
 # A file gives these a table, and a flag only their short form.
-_PARSED_AS = {"backup": list[str], "cache": bool}
+_PARSED_AS = {"backup": list[str], "cache": bool, "shortlist_scorer": str}
 
 
 def with_flags(
@@ -47,7 +48,7 @@ def with_flags(
 def _flags_of(model: type[Value], panel: str) -> Iterator[inspect.Parameter]:
     for name, field in model.model_fields.items():
         if field.json_schema_extra:
-            shown_in = "Model" if name in REMOTE_KEYS else panel
+            shown_in = "Model" if name in SCORER_KEYS else panel
             option = typer.Option(help=field.description, rich_help_panel=shown_in)
             parsed: Any = _PARSED_AS.get(name) or _parsed_type(field.annotation) or str
             annotation = Annotated[parsed | None, option]

@@ -76,7 +76,7 @@ def render(
     body = request and reranker.plan(request).first_request
     if not body:
         raise UsageError(f"The first request in {file} would make no call.")
-    if as_json:
+    if as_json or "messages" not in body:
         typer.echo(json.dumps(body, indent=2))
         return
     for message in body["messages"]:

@@ -30,6 +30,8 @@ def resume_keys(settings: Settings, reranker: Reranker) -> Callable[[RequestLine
     def of_run() -> str:
         dumped = settings.model_dump(exclude=_MAY_CHANGE)
         chosen = {k: v for k, v in dumped.items() if v is not None or k in _FORMAT_1_KEYS}
+        if picker := settings.shortlist_scorer:
+            chosen["shortlist_scorer"] = picker.model_dump(exclude=_MAY_CHANGE, exclude_unset=True)
         if "precision" not in settings.cross_encoder.model_fields_set:
             chosen["cross_encoder"]["precision"] = None
         if settings.filters.statuses is None:

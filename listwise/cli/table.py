@@ -51,6 +51,7 @@ def _summary(result: Result, shown: int) -> str:
         f"depth lowered to {result.budgets.depth}" if result.budgets.depth_reduced_from else "",
         f"{cut} cut" if cut else "",
         f"{sum(result.filtered.values())} filtered" if result.filtered else "",
+        "instruction not read" if result.instruction_read is False else "",
         "insufficient evidence" if result.insufficient_evidence else "",
         f"{len(result.items) - shown} more not shown" if len(result.items) > shown else "",
     ]

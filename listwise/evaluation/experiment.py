@@ -18,12 +18,13 @@ from listwise.evaluation.study import Study
 from listwise.files.sources import DataSource
 from listwise.policies import Filters
 from listwise.reranker import Reranker
-from listwise.settings import REMOTE_KEYS, Settings
+from listwise.scorers.keys import SCORER_KEYS, kind_in
+from listwise.settings import Settings
 from listwise.storage import FilePath, read_toml
 from listwise.types.budget import Spend
 from listwise.types.values import digest
 
-_OF_AN_LLM = {*REMOTE_KEYS, "shortlist", "shortlist_fuse", "backup"}
+_OF_ONE_KIND = {*SCORER_KEYS, "shortlist", "shortlist_scorer", "shortlist_fuse", "backup"}
 
 
 class ExperimentFile(Options):
@@ -40,7 +41,7 @@ class ExperimentFile(Options):
 
 @dataclass(frozen=True)
 class Experiment:
-    """Every LLM call is recorded, so running it again resumes, and asks only what is missing."""
+    """Every remote call is recorded, so running it again resumes, and asks only what is missing."""
 
     path: Path
     dataset: Dataset
@@ -112,12 +113,20 @@ def _variant(
         if len(table) > 1 or not isinstance(table["run"], str):
             raise UsageError(f"{where}: run takes a file's path, and no other setting beside it.")
         return folder / table["run"]
-    if table.get("model") is False:
-        defaults = {key: value for key, value in defaults.items() if key not in _OF_AN_LLM}
+    if _is_other_kind(table, defaults):
+        defaults = {key: value for key, value in defaults.items() if key not in _OF_ONE_KIND}
     # TOML has no null, so false stands for "not set".
     unset = {key for key in Settings.model_fields if table.get(key) is False}
     merged = {key: value for key, value in (defaults | table).items() if key not in unset}
     return Settings.from_table(merged, where=where, folder=folder)
+
+
+def _is_other_kind(table: dict[str, Any], defaults: dict[str, Any]) -> bool:
+    """Defaults that name no model are an LLM's, as when only the variants' models differ."""
+    usual = kind_in({"model": "-"} | defaults)
+    named = {key: table[key] for key in ("kind", "model") if key in table}
+    stated = {"kind": defaults["kind"]} if "kind" in defaults else {}
+    return table.get("model") is False or bool(named and kind_in(stated | named) != usual)
 
 
 def _folder_name(settings: Settings) -> str:
@@ -126,7 +135,7 @@ def _folder_name(settings: Settings) -> str:
     A fixture's key holds neither the endpoint nor the time allowed. In one folder, a second
     server would never be asked, and a tight deadline would be met with a loose one's answers.
     """
-    names = {"provider", "deadline", "attempt_timeout", "retries", "backup"}
+    names = {"provider", "deadline", "attempt_timeout", "retries", "backup", "shortlist_scorer"}
     if settings.budget.reduce_depth:  # the depth that time allowed is recorded too
         names |= {"budget", "schedule", "window", "step", "max_concurrency"}
     limits = settings.model_dump(mode="json", include=names, exclude_defaults=True)

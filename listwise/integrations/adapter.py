@@ -37,6 +37,7 @@ class _Scope:
     identity: Identity | None = None
     deadline: float | None = None
     trace_id: str | None = None
+    instruction: str | None = None
     results: list[Result] = field(default_factory=list)
 
 
@@ -50,12 +51,13 @@ def request_scope(
     identity: IdentityLike | None = None,
     deadline: float | None = None,
     trace_id: str | None = None,
+    instruction: str | None = None,
 ) -> Iterator[list[Result]]:
     """Give these arguments to every adapter that runs in the block, and collect the results.
 
     Each thread and each task has its own scope. An inner one inherits nothing from an outer one.
     """
-    scope = _Scope(_as_identity(identity), deadline, trace_id)
+    scope = _Scope(_as_identity(identity), deadline, trace_id, instruction)
     token = _scope.set(scope)
     try:
         yield scope.results
@@ -133,7 +135,7 @@ class Adapter:
         with _explaining():
             candidates = [as_candidate(self._fields(each), n) for n, each in enumerate(documents)]
         return {
-            "query": query,
+            "query": {"text": query, "instruction": scope.instruction},
             "candidates": _with_ids(candidates, documents),
             "top_n": self.top_n if top_n is None else top_n,
             "identity": identity or scope.identity,

@@ -1,13 +1,14 @@
 """Which windows a schedule will ask about, what they will spend, and how deep it can go."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from listwise.errors import ScorerFailure, UsageError
-from listwise.schedules import Sliding
 from listwise.schedules.base import Schedule, Walker
+from listwise.schedules.batches import in_batches
 from listwise.scorers.base import Session
 from listwise.types.budget import Budget, Spend
 
@@ -37,14 +38,14 @@ class Planner:
         return count if limit is None else min(self.schedule.window, limit)
 
     def walker(self, count: int) -> Walker:
-        # A sliding window that holds them all is asked once.
-        schedule = Sliding() if self.session.max_window is None else self.schedule
-        return Walker(schedule.walk(count, self.window_size(count)))
+        if self.session.max_window is None:
+            return Walker(in_batches(count, self.session.batch_size or count))
+        return Walker(self.schedule.walk(count, self.window_size(count)))
 
     def rounds(self, count: int) -> tuple[int, ...]:
         """The calls in each."""
         if self.session.max_window is None:
-            return (1,)
+            return (math.ceil(count / (self.session.batch_size or count or 1)),)
         return tuple(map(len, self.walker(count).finish(lambda window: window)))
 
     def spend_per_round(self, count: int) -> list[Spend]:
@@ -78,7 +79,7 @@ class Planner:
             spend = self.spend(depth)
             if budget.max_cost and spend.input_tokens and spend.cost is None:
                 model = self.session.revisions().model
-                raise UsageError(f"max_cost needs a price for {model!r}; pass price=.")
+                raise UsageError(f"max_cost needs a price for {model!r}; set it on the scorer.")
             if excess := budget.exceeded_by(besides(depth) + spend):
                 raise ScorerFailure("over_budget", excess)
         return depth

@@ -32,7 +32,7 @@ _DEFAULT_DEPTH = 100
 def _checked_scorer(scorer: Any) -> Any:
     if not isinstance(scorer, Scorer):
         raise UsageError(
-            "Expected LLM(...), CrossEncoder(...) or a subclass of Scorer, "
+            "Expected a scorer, such as LLM(...), CrossEncoder(...) or your subclass of Scorer, "
             f"not {type(scorer).__name__}."
         )
     if scorer.max_window is not None and scorer.max_window < 2:

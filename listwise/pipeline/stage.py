@@ -1,6 +1,7 @@
 """Runs one schedule against one scorer, until it ends, a window fails or time is up."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -119,14 +120,14 @@ class Stage:
         if self.is_replay and noted.cause and not noted.was_started:
             raise ScorerFailure(noted.cause, noted.detail)
         await self.start()
-        try:
-            return await self._walk(spent_before)
-        except ScorerFailure as failure:
-            if not self.session.can_shrink(failure):
-                raise
-            self._leave()
-            await self._in_time(self.session.shrink(failure))
-        return await self._walk(spent_before)
+        while True:
+            try:
+                return await self._walk(spent_before)
+            except ScorerFailure as failure:
+                if not self.session.can_shrink(failure):
+                    raise
+                self._leave()
+                await self._in_time(self.session.shrink(failure))
 
     async def _in_time(self, work: Awaitable[T]) -> T:
         try:
@@ -200,7 +201,10 @@ class Stage:
         verdicts = [each for each in ended if isinstance(each, Verdict)]
         failure = next((each for each in ended if isinstance(each, ScorerFailure)), None)
         order = [passages[position].id for position in walker.order] if verdicts else []
-        return self.outcome(order, verdicts, failure)
+        outcome = self.outcome(order, verdicts, failure)
+        if self.session.batch_size and (scores := outcome.scores):
+            order.sort(key=lambda each: (-scores.get(each, -math.inf), positions[each]))
+        return replace(outcome, order=order)
 
     async def _round(
         self, windows: Sequence[Sequence[Passage]]
@@ -249,6 +253,7 @@ class Stage:
         verdicts: Sequence[Verdict] = (),
         failure: ScorerFailure | None = None,
     ) -> StageOutcome:
+        scores = {k: v for verdict in verdicts for k, v in (verdict.scores or {}).items()}
         return StageOutcome(
             revisions=self.session.revisions(),
             offered=[passage.id for passage in self.passages],
@@ -257,8 +262,8 @@ class Stage:
             window=self._window,
             order=order,
             seen=frozenset(each for verdict in verdicts for each in verdict.order or ()),
-            scores={k: v for verdict in verdicts for k, v in (verdict.scores or {}).items()},
-            scale=self.judge.scale or "unit",
+            scores=scores,
+            scale=self.session.scale_of(self.judge.scale or "unit", scores.values()),
             cuts={k: v for verdict in verdicts for k, v in verdict.cuts.items()},
             query_truncated=any(verdict.query_truncated for verdict in verdicts),
             read_instruction=bool(verdicts and self.judge.instruction),

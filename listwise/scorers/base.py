@@ -1,7 +1,7 @@
 """The scorer interface. The pipeline knows a scorer by this alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from listwise.transport.recording import Recording
 from listwise.types.budget import Spend
 from listwise.types.result import Revisions
 from listwise.types.values import Value
-from listwise.types.verdict import Passage, Verdict
+from listwise.types.verdict import Passage, ScoreRange, Verdict
 
 
 class Defaults(Value):
@@ -107,6 +107,8 @@ class Scorer(ABC):
 class Session:
     """What a scorer keeps for one request."""
 
+    batch_size: int | None = None
+    """With no `max_window`: the most in one call. The calls' scores are merged into one order."""
     occasion = ""
     """Under a recording, a name for the stage that it serves."""
 
@@ -125,6 +127,10 @@ class Session:
 
     def revisions(self) -> Revisions:
         return self.scorer.revisions()
+
+    def scale_of(self, declared: ScoreRange, scores: Collection[float]) -> ScoreRange:
+        """The scale of a whole stage, where one window's scores may not show it."""
+        return declared
 
     def estimate(self, window_size: int) -> Spend:
         """The most that one call on a window of this size can spend."""

@@ -1,8 +1,14 @@
-"""The remote scorers that a settings file or a flag can name, by `kind`."""
+"""The scorers that a settings file or a flag can name, by `kind`."""
+
+from typing import Any
 
 from listwise.scorers.llm import LLM
-from listwise.scorers.remote import RemoteScorer
+from listwise.scorers.local import CrossEncoder
+from listwise.scorers.rerank_api import RerankAPI
 
-REMOTE_SCORERS: dict[str, type[RemoteScorer]] = {
+# Each takes the fields of its `settings_type` as arguments, and keeps them as `settings`.
+SCORERS: dict[str, Any] = {
     "llm": LLM,
+    "rerank_api": RerankAPI,
+    "cross_encoder": CrossEncoder,
 }

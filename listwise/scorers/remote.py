@@ -5,7 +5,7 @@ To add one, subclass `RemoteScorer` and `RemoteSession`, and list it in `registr
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -30,8 +30,9 @@ from listwise.scorers.fixtures import (
     openings_of,
     read_endpoint,
 )
+from listwise.scorers.memory import Memory
 from listwise.scorers.validation import check_verdict
-from listwise.transport.attempts import Question
+from listwise.transport.attempts import CallFailed, Question
 from listwise.transport.connection import (
     LOADING_SECONDS,
     PROBE_SECONDS,
@@ -49,6 +50,22 @@ from listwise.types.values import Value, digest
 from listwise.types.verdict import Passage, Verdict
 
 V = TypeVar("V", bound=Value)
+
+_NEVER_OPTIONS = {
+    "model", "api_key", "api_base", "base_url", "headers", "extra_headers",
+    "aws_secret_access_key", "aws_session_token", "azure_ad_token", "vertex_credentials",
+}  # fmt: skip
+
+
+def leaving_alone(*ours: str) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Checks `options`: these would break the validation of replies, or put a secret in a file."""
+
+    def check(options: dict[str, Any]) -> dict[str, Any]:
+        if reserved := options.keys() & {*ours, *_NEVER_OPTIONS}:
+            raise ValueError(f"{min(reserved)} cannot be set here")
+        return options
+
+    return check
 
 
 class RemoteSettings(Target):
@@ -70,6 +87,11 @@ class RemoteScorer(Scorer):
         folder = given.replay or given.record
         self.recording = Recording(Path(folder).absolute(), bool(given.replay)) if folder else None
         self._connection: PerProcess[Connection] = PerProcess()
+        self._memory: PerProcess[Memory] = PerProcess()
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory.get(Memory)
 
     @abstractmethod
     def connect(self) -> Client:
@@ -161,6 +183,11 @@ class Observed:
     model: str | None = None
     adaptations: set[str] = field(default_factory=set)
 
+    def note_model(self, answered: str | None) -> None:
+        self.model = self.model or answered
+        if answered not in (None, self.model):
+            raise CallFailed("model_changed", f"from {self.model} to {answered}")
+
 
 class RemoteSession(Session, ABC):
     """A subclass turns a window into a `question`."""
@@ -177,7 +204,8 @@ class RemoteSession(Session, ABC):
         self.observed = Observed()
         self._connection = None if scorer.replaying else scorer.connection()
         self._turns: int | None = None
-        self._window = 20
+        self.call_size = 20
+        """The passages in a usual call."""
 
     @property
     def instruction(self) -> str | None:
@@ -189,23 +217,26 @@ class RemoteSession(Session, ABC):
     async def prepare(self, window: int) -> None:
         """Whatever comes before the first question, once `passages` and `profile` are known."""
 
-    def pinned(self, lessons: V) -> V:
+    def recalled(self, kind: type[V]) -> V:
         """What earlier requests taught. It shapes questions, so a recording keeps its own."""
+        lessons = kind.model_validate(self.scorer.memory.lessons())
         if not (recording := self.scorer.recording):
             return lessons
         name = (
             f"lessons-{digest([self.occasion or self._request_key(), self.revisions().settings])}"
         )
         if noted := recording.read(LessonsFixture, name):
-            return type(lessons).model_validate(noted.lessons)
-        if recording.replaying:
-            return type(lessons)()
+            return kind.model_validate(noted.lessons)
+        if recording.replaying or name in self.scorer.memory.recorded_without:
+            return kind()
         if learnt := lessons.model_dump(exclude_defaults=True):
             recording.write(LessonsFixture(lessons=learnt), name)
+        else:
+            self.scorer.memory.recorded_without.add(name)
         return lessons
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
-        self.passages, self._window = {each.id: each for each in passages}, window
+        self.passages, self.call_size = {each.id: each for each in passages}, window
         recording = self.scorer.recording
         name = f"request-{self._request_key()}" if recording else ""
         if not self._connection:
@@ -247,7 +278,7 @@ class RemoteSession(Session, ABC):
         # Characters stand in for tokens: only which calls are alike matters.
         size = sum(min(len(each.text), 4000) for each in passages) // max(1, len(passages))
         queue, slots = self._connection.endpoint.queue, self._connection.slots
-        return Demand(queue, slots, lambda depth: size * min(depth, self._window) + 1)
+        return Demand(queue, slots, lambda depth: size * min(depth, self.call_size) + 1)
 
     def has_recorded(self, window: Sequence[Passage]) -> bool:
         recording = self.scorer.recording

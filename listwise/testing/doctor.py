@@ -1,4 +1,4 @@
-"""Checks an LLM endpoint with a few calls about text of our own."""
+"""Checks a scorer with a few calls about text of our own."""
 
 import asyncio
 import math
@@ -8,9 +8,12 @@ from typing import Literal
 
 from listwise.errors import REPLY_CAUSES, ScorerFailure
 from listwise.reranker import Reranker, Trace
+from listwise.scorers.base import Scorer
 from listwise.scorers.llm import LLM
 from listwise.scorers.llm.constraints import MAX_GRAMMAR_LABELS
 from listwise.scorers.llm.profile import ModelProfile
+from listwise.scorers.rerank_api import RerankAPI
+from listwise.scorers.rerank_api.profile import ServiceProfile
 from listwise.transport.attempts import CallFailed
 
 _QUERY = "At what temperature does water boil at sea level?"
@@ -40,8 +43,8 @@ class Diagnosis:
     settings: dict[str, object] = field(default_factory=dict)
 
 
-def examine(llm: LLM, deadline: float) -> Diagnosis:
-    reranker = Reranker(llm, deadline=deadline)
+def examine(scorer: Scorer, deadline: float) -> Diagnosis:
+    reranker = Reranker(scorer, deadline=deadline)
 
     def attempt(texts: list[str]) -> Trace:
         return asyncio.run(reranker.atrace({"query": _QUERY, "candidates": texts}))
@@ -54,22 +57,31 @@ def examine(llm: LLM, deadline: float) -> Diagnosis:
     filler = " ".join(_DECOYS * math.ceil(_LONG_PROMPT_TOKENS / _LONG_PASSAGES / 44))
     long = attempt([filler] * _LONG_PASSAGES)
 
-    revisions, profile = short[-1].result.revisions, llm.connection().profile
-    assert isinstance(profile, ModelProfile)
-    context, context_tokens = _context(long, llm.settings.context_tokens or profile.context_tokens)
+    revisions = short[-1].result.revisions
     typical = statistics.median(trial.result.calls[-1].seconds for trial in short)
     slowest = max([typical, *(call.seconds for call in long.result.calls)])
+    found = (
+        _of_llm(scorer, short, long, slowest)
+        if isinstance(scorer, LLM)
+        else _of_any(scorer, short, long)
+    )
+    found.checks = [
+        Check("reachable", "ok", f"{revisions.model_answered or revisions.model} answered"),
+        *found.checks,
+        _ranking(short),
+        Check("latency", "ok", f"{typical:.2f} s for a short call, {slowest:.2f} s at most"),
+    ]
+    return found
+
+
+def _of_llm(llm: LLM, short: list[Trace], long: Trace, slowest: float) -> Diagnosis:
+    profile, adaptations = llm.connection().profile, short[-1].result.revisions.adaptations
+    assert isinstance(profile, ModelProfile)
+    context, context_tokens = _context(long, llm.settings.context_tokens or profile.context_tokens)
     server = "OpenAI-compatible" if profile.server == "unknown" else profile.server
-    needs = f"; it needs {', '.join(revisions.adaptations)}" if revisions.adaptations else ""
+    needs = f"; it needs {', '.join(adaptations)}" if adaptations else ""
     found = Diagnosis(
-        [
-            Check("reachable", "ok", f"{revisions.model_answered or revisions.model} answered"),
-            Check("server", "ok", server + needs),
-            context,
-            schema := _schema([*short, long]),
-            _ranking(short),
-            Check("latency", "ok", f"{typical:.2f} s for a short call, {slowest:.2f} s at most"),
-        ],
+        [Check("server", "ok", server + needs), context, schema := _schema([*short, long])],
         {
             "context_tokens": context_tokens,
             "max_concurrency": llm.capacity(),
@@ -79,6 +91,26 @@ def examine(llm: LLM, deadline: float) -> Diagnosis:
     if profile.server == "llama.cpp" or schema.state != "ok":
         found.settings["window"] = MAX_GRAMMAR_LABELS
     return found
+
+
+def _of_any(scorer: Scorer, short: list[Trace], long: Trace) -> Diagnosis:
+    checks = [_schema([*short, long])]
+    if isinstance(scorer, RerankAPI) and isinstance(
+        profile := scorer.connection().profile, ServiceProfile
+    ):
+        checks.insert(0, Check("server", "ok", profile.server or "Cohere-compatible"))
+    if long.failure:
+        checks.append(
+            Check("context", "failed", f"long passages failed: {_describe(long.failure)}")
+        )
+    elif long.result.revisions.context_source == "repacked":
+        finding = "long passages overflowed at first; set context_tokens or tokenizer"
+        checks.append(Check("context", "warning", finding))
+    else:
+        cuts = [item.cut.tokens_after for item in long.result.items if item.cut]
+        fate = f"cut to {max(cuts)} tokens" if cuts else "read whole"
+        checks.append(Check("context", "ok", f"passages of about 600 tokens were {fate}"))
+    return Diagnosis(checks)
 
 
 def _describe(failure: ScorerFailure) -> str:

@@ -51,6 +51,10 @@ def for_prompt(text: str) -> str:
     return text.replace("\n", "\n  ")
 
 
+def without_chat_markers(text: str) -> str:
+    return _CHAT_MARKER.sub(r"\g<0> ", plain(text))
+
+
 def for_terminal(text: str, width: int = 200) -> str:
     """One line of at most `width` characters, free of escape sequences."""
     line = " ".join(plain(text).split(maxsplit=width)[:width])

@@ -13,7 +13,8 @@ from listwise.runtime.threads import environment_with
 
 DEFAULT_ENCODING = "o200k_base"
 ENCODINGS = (DEFAULT_ENCODING, "cl100k_base")
-
+# Other tokenizers need about this many more tokens than ours for the same prose.
+ESTIMATE_MARGIN = 1.25
 
 _SEPARATOR = "<|endoftext|>"
 

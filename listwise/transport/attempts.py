@@ -29,6 +29,11 @@ class Reply(Value):
     output_tokens: int | None = None
 
 
+def token_count(stated: object) -> int | None:
+    """litellm turns missing usage into zeros, so zero means unknown."""
+    return stated if type(stated) is int and 0 < stated < 10**9 else None
+
+
 class Fault(Value):
     """Why a call failed, and what might be done about it."""
 

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+import re
 import time
 import weakref
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import Field
 
@@ -33,12 +34,14 @@ class Profile(Value):
     concurrency: int = 8
 
 
-class Prober(Protocol):
+class Prober(ABC):
+    @abstractmethod
     async def probe(self) -> Profile:
         """Ask the server about itself. Raises `ConnectionError` if asking later might help."""
 
     async def load_model(self, probed: Any) -> Profile:
         """Confirm what a probe had to leave open. It may take long."""
+        return await self.probe()
 
 
 class Client(ABC):
@@ -67,7 +70,7 @@ class Connection:
         headers = target.extra_headers()
         name = target.service, target.url, target.served_name, digest([client.key, headers])
         # Placeholders such as "1" or "ollama" are no secret, and can occur in a reply.
-        words = " ".join([client.key or "", *headers.values()]).split()
+        words = [client.key or "", *re.findall(r"\S*\d\S*|\S{20,}", " ".join(headers.values()))]
         self._secrets = sorted((each for each in words if len(each) >= 8), key=len, reverse=True)
         self.endpoint = endpoint_named(name)
         self.probe_after = 0.0

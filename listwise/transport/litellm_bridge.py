@@ -24,7 +24,7 @@ from listwise.transport.target import NO_KEY, Target, missing_key
 
 # litellm imports modules and fetches credentials in the middle of a call, and blocks its loop
 # meanwhile. That must not be the loop that watches deadlines.
-LITELLM_LOOP = LoopThread("listwise-litellm")
+_LOOP = LoopThread("listwise-litellm")
 
 _CAUSES_IT_KNOWS: dict[str, Cause] = {
     "ContextWindowExceededError": "context_overflow",
@@ -69,7 +69,12 @@ class LiteLLMBridge:
         return own_key or (NO_KEY if provider in self.litellm.openai_compatible_providers else None)
 
     async def call(self, function: Callable[..., Awaitable[Any]], **arguments: Any) -> Any:
-        """The response as plain data, or `CallFailed`. It runs on `LITELLM_LOOP`."""
+        """The response as plain data, or `CallFailed`."""
+        return await _LOOP.run(self._call(function, arguments))
+
+    async def _call(
+        self, function: Callable[..., Awaitable[Any]], arguments: dict[str, Any]
+    ) -> Any:
         in_our_call.set(True)
         _diversion.set(diversion := _Diversion(self.pool, self._target))
         try:

@@ -1,5 +1,6 @@
 """Finds the cause of an error response, which can say anything."""
 
+import json
 import math
 import re
 import time
@@ -26,15 +27,18 @@ _OVERFLOW = _any_of(
     r"(exceed|longer than|greater than).{0,40}(context (size|length|window|limit)|model length)",
     r"context (the )?overflows",  # LM Studio
     r"`inputs`( tokens \+ `max_new_tokens` must be| must have less than)",  # TGI
+    "too large to process",  # llama.cpp's reranker
+    "has too many tokens",  # Voyage
     r"current length is \d+ while limit is|maximum input length is",
 )
 _CONTEXT_SIZE = re.compile(
     r'(?:"n_ctx":|n_ctx:|context length (?:is|of only|\()|tokens >|tokens allowed \('
-    r"|model length of|must be (?:<|\\u003c)=|limit is) ?(\d{1,9})"
+    r"|model length of|must be (?:<|\\u003c)="
+    r"|limit is|must have less than|current batch size:) ?(\d{1,9})"
 )
 _PROMPT_SIZE = re.compile(
     r'(?:"n_prompt_tokens":|resulted in|request has|too long:|token count \(|prompt \(length'
-    r"|The input \(|Given:|keep the first|n_keep:) ?(\d{1,9})"
+    r"|input \(|Given:|keep the first|n_keep:) ?(\d{1,9})"
 )
 _NO_QUOTA = _any_of(
     "insufficient_quota|credit_balance_exhausted|billing_not_active|spend_limit_exceeded",
@@ -86,6 +90,17 @@ def call_failure(status: int, said: str, headers: Mapping[str, str]) -> CallFail
     if status == 409 or status >= 500:
         return failed("server_error", retryable=True, retry_after=_retry_after(headers, said))
     return failed("bad_request")
+
+
+def failure_inside(body: Any) -> CallFailed | None:
+    """Gateways may answer 200 before they know that the call will fail."""
+    if not (isinstance(body, dict) and body.get("error") and not body.get("choices")):
+        return None
+    code = body["error"].get("code") if isinstance(body["error"], dict) else None
+    status = code if type(code) is int and 400 <= code < 600 else 502
+    failure = call_failure(status, json.dumps(body["error"]), {})
+    fault: Any = dict(failure.fault) | {"detail": "an error inside a 200 response"}
+    return CallFailed(server_said=failure.server_said, **fault)
 
 
 def _retry_after(headers: Mapping[str, str], said: str) -> float | None:

@@ -110,7 +110,7 @@ class Retrier(Generic[T]):
         # A rejected call is free, but one that we gave up on may well be billed.
         is_rejected = bool(fault and not attempt.reply and not fault.may_be_billed)
         if not (is_rejected and fault and fault.waited_out):  # a batch's waiting is not spending
-            is_known = reply.input_tokens or is_rejected
+            is_known = reply.input_tokens or cost is not None or is_rejected
             self.account.ledger.charge(used if is_known else question.most_spent)
         self.account.add_call(
             input_digest=question.digest,

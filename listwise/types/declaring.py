@@ -45,7 +45,7 @@ def beside_file(path: str, info: ValidationInfo) -> str:
     return str(Path(info.context["folder"], path)) if info.context else path
 
 
-def _beside_file_if_there(name: str, info: ValidationInfo) -> str:
+def beside_file_if_there(name: str, info: ValidationInfo) -> str:
     return path if name and Path(path := beside_file(name, info)).exists() else name
 
 
@@ -59,6 +59,6 @@ PathText = Annotated[
     str, BeforeValidator(lambda p: os.fspath(p) if hasattr(p, "__fspath__") else p)
 ]
 Folder = Annotated[PathText, AfterValidator(beside_file)]
-HubNameOrPath = Annotated[PathText, AfterValidator(_beside_file_if_there)]
+HubNameOrPath = Annotated[PathText, AfterValidator(beside_file_if_there)]
 Importable = Annotated[T, ImportString(), BeforeValidator(_vetted)]
 """An object, or its name as "module:name"."""

@@ -70,7 +70,7 @@ NEW_SCORER = """
     import json
     from typing import Literal
 
-    from listwise.scorers.registry import REMOTE_SCORERS
+    from listwise.scorers.registry import SCORERS
     from listwise.scorers.remote import RemoteScorer, RemoteSession, RemoteSettings
     from listwise.transport.attempts import Question
     from listwise.transport.http import HttpClient
@@ -103,7 +103,7 @@ NEW_SCORER = """
         def connect(self):
             return HttpClient(f"{self.settings.url}/grade", self.settings.key())
 
-    REMOTE_SCORERS["grader"] = Grader
+    SCORERS["grader"] = Grader
 
     from listwise.cli import main
     main()

@@ -1,8 +1,8 @@
 """A stand-in for a model's server, on a real loopback socket. All its replies are synthetic.
 
-It speaks OpenAI's, Anthropic's and Gemini's protocols. A behaviour is a reply's text, or an async
-function from a `Call` to a text or a response. By default it is a perfect judge of passages that
-say `value=N`: the higher the better.
+It speaks OpenAI's, Anthropic's and Gemini's protocols, and Cohere's for reranking. A behaviour is a
+reply's text, or an async function from a `Call` to a text or a response. By default it is a perfect
+judge of passages that say `value=N`: the higher the better.
 """
 
 import asyncio
@@ -80,7 +80,24 @@ class Call:
 
 
 async def perfect(call):
+    if call.request.path.endswith("/rerank"):
+        return await scoring()(call)
     return call.perfect_answer()
+
+
+def scoring(score=lambda value: min(1, value / 100), **fields):
+    """A rerank service's 200, in the shape that the request was in."""
+
+    async def behaviour(call):
+        texts = call.body.get("documents") or call.body["texts"]
+        scores = [score(int((re.findall(r"value=(\d+)", each) or [0])[0])) for each in texts]
+        best_first = sorted(enumerate(scores), key=lambda pair: -pair[1])
+        if "texts" in call.body:
+            return web.json_response([{"index": n, "score": each} for n, each in best_first])
+        results = [{"index": n, "relevance_score": each} for n, each in best_first]
+        return web.json_response({"results": results[: call.body.get("top_n", 3)], **fields})
+
+    return behaviour
 
 
 def answer(text=..., **details):

@@ -8,7 +8,7 @@ from listwise.errors import UsageError
 from listwise.reranker import Reranker
 from listwise.scorers.base import Scorer
 from listwise.scorers.llm import LLM
-from listwise.scorers.local import CrossEncoder
+from listwise.scorers.registry import SCORERS
 from listwise.scorers.remote import RemoteScorer
 from listwise.transport.target import is_loopback
 
@@ -51,7 +51,7 @@ def _describe(reranker: Reranker) -> dict[str, object]:
 def _describe_scorer(scorer: Scorer) -> object:
     if type(scorer) is LLM:  # a prompt counts by what it says, not by where it is
         return dict(scorer.settings) | {"prompt": scorer.prompt.digest}
-    return scorer.settings if type(scorer) is CrossEncoder else id(scorer)
+    return vars(scorer)["settings"] if type(scorer) in SCORERS.values() else id(scorer)
 
 
 def check_recordings(rerankers: Mapping[str, Reranker]) -> None:

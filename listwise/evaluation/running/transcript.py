@@ -1,6 +1,7 @@
 """Looks up what a model was sent, and what it said, in its recording."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from listwise.evaluation.findings import Exchange
 from listwise.scorers.base import Scorer
@@ -28,10 +29,16 @@ def exchanges(scorer: Scorer, calls: Sequence[Call]) -> tuple[Exchange, ...]:
                 attempt=number,
                 ids=call.ids,
                 system="\n".join(each.request.get("system", ())),
-                user="\n".join(each.request.get("user", ())),
+                user="\n".join(each.request.get("user") or _as_lines(each.request)),
                 reply=each.reply.text if each.reply else None,
                 outcome=each.outcome,
             )
             for number, each in enumerate(sent, 1)
         )
     return tuple(found)
+
+
+def _as_lines(request: dict[str, Any]) -> list[str]:
+    """What a rerank service was sent."""
+    documents = (f"[{index}] {text}" for index, text in enumerate(request.get("documents", ())))
+    return [f"Query: {request.get('query')}", *documents]

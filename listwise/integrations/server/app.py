@@ -96,6 +96,14 @@ def create_app(
     async def health() -> Response:
         return _json({"status": "ok"})
 
+    @app.get("/info")
+    async def info(http: Request) -> Response:
+        """What a `RerankAPI` needs to know of this server."""
+        guard.authorise(http)
+        return _json(
+            {"server": "listwise", "reads_instruction": await in_thread(reranker.reads_instruction)}
+        )
+
     @app.get("/metrics")
     async def scrape(http: Request) -> Response:
         guard.authorise(http)

@@ -47,6 +47,7 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
 
     query: str
+    instruction: str | None = Field(None, validation_alias=AliasChoices("instruction", "instruct"))
     documents: list[str | dict[str, Any]] = Field(
         validation_alias=AliasChoices("documents", "texts"),
         max_length=MAX_CANDIDATES,
@@ -83,7 +84,8 @@ class Exchange:
         top_n = asked.top_k if asked.top_n is None else asked.top_n
         if top_n == 0:  # all, as in vLLM; it is also the length of an empty retrieval
             top_n = len(candidates) or None
-        self.request = as_request({"query": asked.query, "candidates": candidates, "top_n": top_n})
+        query = {"text": asked.query, "instruction": asked.instruction}
+        self.request = as_request({"query": query, "candidates": candidates, "top_n": top_n})
 
     def _text(self, document: str | dict[str, Any], index: int) -> str:
         if isinstance(document, str):
@@ -214,5 +216,7 @@ def _shortfalls(result: Result) -> Iterator[str]:
         yield f"Policies dropped {len(result.dropped)} of the documents."
     if filtered := sum(result.filtered.values()):
         yield f"Hard filters removed {filtered} of the documents."
+    if result.instruction_read is False:
+        yield "No model read the instruction."
     if result.insufficient_evidence:
         yield "No document reached the threshold."

@@ -91,17 +91,31 @@ def _constraint(
     return {"response_format": {"type": "json_schema", "json_schema": described}}
 
 
+def asks_to_think(options: dict[str, Any]) -> bool:
+    """Whether the user's own parameters turn thinking on, in any provider's words."""
+    template, switch = options.get("chat_template_kwargs"), options.get("thinking")
+    switch = switch or options.get("reasoning")
+    return (
+        options.get("reasoning_effort") not in (None, "none")
+        or (isinstance(template, dict) and template.get("enable_thinking") is True)
+        or (
+            isinstance(switch, dict)
+            and not any(e in ("disabled", "none") or e is False for e in switch.values())
+        )
+    )
+
+
 def _tuning(request: ChatRequest, profile: ModelProfile) -> dict[str, Any]:
     tuning: dict[str, Any] = {"temperature": 0 if profile.takes_temperature else None}
     if profile.bills_cache_writes:  # no two of our prompts share a long prefix
         tuning["prompt_cache_options"] = {"mode": "explicit"}
     has_template_switch = profile.server in ("llama.cpp", "vllm")
-    is_asked_to_think = request.options.get("reasoning_effort", "none") != "none" or request.effort
+    is_asked_to_think = request.effort or asks_to_think(request.options)
     if is_asked_to_think and not has_template_switch:
         tuning["temperature"] = None  # OpenAI and Anthropic take one only while thinking is off
     if has_template_switch:
         tuning["chat_template_kwargs"] = {"enable_thinking": bool(is_asked_to_think)}
-    else:
+    elif request.options.keys().isdisjoint(("thinking", "reasoning")):  # the user's own switch
         lowest = "none" if profile.server == "ollama" else profile.reasoning_effort
         tuning["reasoning_effort"] = request.effort or lowest
     return tuning

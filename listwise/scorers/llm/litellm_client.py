@@ -3,15 +3,16 @@
 from contextlib import suppress
 from typing import Any
 
+from listwise.runtime.loops import SHARED_LOOP
 from listwise.scorers.llm.openai_client import account_headers
-from listwise.scorers.llm.probing import Prober
+from listwise.scorers.llm.probing import ModelProber
 from listwise.scorers.llm.profile import from_table
 from listwise.scorers.llm.providers import provider_named
 from listwise.scorers.llm.responses import read_completion
 from listwise.scorers.llm.settings import LLMSettings
 from listwise.transport.attempts import CallFailed, Reply
 from listwise.transport.http import HttpClient
-from listwise.transport.litellm_bridge import LITELLM_LOOP, LiteLLMBridge
+from listwise.transport.litellm_bridge import LiteLLMBridge
 from listwise.transport.target import NO_KEY
 
 _NOT_BY_OPENAIS_SDK = ("anthropic", "gemini", "vertex_ai", "bedrock")
@@ -29,10 +30,12 @@ class LiteLLMClient(HttpClient):
         is_unknown = assumed.context_source == "assumed" and "num_ctx" not in settings.options
         if provider.publishes_models and base and is_unknown:
             self.profile = assumed.model_copy(update={"confirmed": False})
-            self.prober = Prober(self, base, settings.served_name, assumed, not provider.is_local)
+            self.prober = ModelProber(
+                self, base, settings.served_name, assumed, not provider.is_local
+            )
         masks = {} if settings.service in _NOT_BY_OPENAIS_SDK else self._masks(headers)
         self._extra_headers = masks | headers
-        LITELLM_LOOP.run_blocking(self._rehearse())
+        SHARED_LOOP.run_blocking(self._rehearse())
 
     def _masks(self, headers: dict[str, str]) -> dict[str, str]:
         """Many providers are reached with OpenAI's SDK, which adds headers from the environment."""
@@ -43,14 +46,9 @@ class LiteLLMClient(HttpClient):
     async def _rehearse(self) -> None:
         """A canned call, which makes litellm do the imports that it leaves for its first one."""
         with suppress(CallFailed):
-            await self._complete(
-                {"messages": [{"role": "user", "content": "-"}], "mock_response": "-"}
-            )
+            await self.send({"messages": [{"role": "user", "content": "-"}], "mock_response": "-"})
 
     async def send(self, body: dict[str, Any]) -> Reply:
-        return await LITELLM_LOOP.run(self._complete(body))
-
-    async def _complete(self, body: dict[str, Any]) -> Reply:
         bridge = self._bridge
         headers = {"extra_headers": dict(self._extra_headers)} if self._extra_headers else {}
         return read_completion(await bridge.call(bridge.litellm.acompletion, **body | headers))

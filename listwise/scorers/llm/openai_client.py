@@ -2,7 +2,7 @@
 
 import os
 
-from listwise.scorers.llm.probing import Prober
+from listwise.scorers.llm.probing import ModelProber
 from listwise.scorers.llm.profile import ModelProfile, from_table
 from listwise.scorers.llm.responses import read_completion
 from listwise.transport.attempts import Reply
@@ -20,7 +20,7 @@ class OpenAIClient(HttpClient):
         super().__init__(f"{base}/chat/completions", target.key("OPENAI_API_KEY"), headers)
         assumed = from_table(target.service, target.served_name)
         self.profile = assumed.model_copy(update={"confirmed": not target.is_users_server})
-        self.prober = Prober(self, base, target.served_name, assumed)
+        self.prober = ModelProber(self, base, target.served_name, assumed)
 
     def read(self, content: bytes) -> Reply:
         return read_completion(json_or_none(content))

@@ -1,26 +1,29 @@
 """Asks a server what it is, and how much its model can read."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from listwise.scorers.llm.profile import ModelProfile, Price, Server
+from listwise.scorers.probing import (
+    UNEXPECTED_SHAPE,
+    Findings,
+    Routes,
+    fetch_json,
+    recognise,
+    stated_context,
+)
 from listwise.transport.attempts import CallFailed
-from listwise.transport.http import HttpClient, json_or_none
+from listwise.transport.connection import Prober
+from listwise.transport.http import HttpClient
 
-_LATER_MAY_HELP = (429, 502, 503, 504)
-_UNEXPECTED_SHAPE = (LookupError, TypeError, AttributeError)
 # In a model list: OpenRouter's and Together's name, Groq's, and Mistral's.
 _CONTEXT_KEYS = ("context_length", "context_window", "max_context_length")
 
-Findings = dict[str, Any]
-"""Fields of a `ModelProfile`."""
-
 
 @dataclass(frozen=True)
-class Prober:
+class ModelProber(Prober):
     """With `is_hosted`, only the model list is read."""
 
     http: HttpClient
@@ -30,22 +33,12 @@ class Prober:
     is_hosted: bool = False
 
     async def probe(self) -> ModelProfile:
-        """Recognise the server by the first of its own routes that answers as expected."""
-        is_down = False
-        for route in [_MODEL_LIST] if self.is_hosted else _ROUTES:
-            try:
-                with suppress(*_UNEXPECTED_SHAPE):
-                    return self._with(_ROUTES[route](await self._fetch(route), self.model))
-            except CallFailed as failure:
-                # The others are still tried: a gateway may say so of a route that it lacks.
-                is_down |= failure.cause == "connection" or failure.fault.status in _LATER_MAY_HELP
-        if is_down:
-            raise ConnectionError
-        return self._with({})
+        routes = {_MODEL_LIST: _model_list} if self.is_hosted else _ROUTES
+        return self._with(await recognise(self.http, self.base, self.model, routes))
 
     async def load_model(self, probed: ModelProfile) -> ModelProfile:
         """Ollama, and llama.cpp as a router, know a context only once the model is loaded."""
-        with suppress(CallFailed, *_UNEXPECTED_SHAPE):
+        with suppress(CallFailed, *UNEXPECTED_SHAPE):
             if probed.asleep_on == "ollama":
                 await self._fetch("{root}/api/generate", {"model": self.model, "stream": False})
                 found = _ollama(await self._fetch("{root}/api/ps"), self.model)
@@ -56,8 +49,7 @@ class Prober:
         return probed.model_copy(update={"confirmed": True})
 
     async def _fetch(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        url = route.format(base=self.base, root=self.base.removesuffix("/v1"))
-        return json_or_none(await self.http.fetch(url, body))
+        return await fetch_json(self.http, self.base, route, body)
 
     def _with(self, findings: Findings) -> ModelProfile:
         if self.assumed.server == "litellm":  # it speaks the server's dialect for us
@@ -67,14 +59,9 @@ class Prober:
         return self.assumed.model_copy(update={"confirmed": True} | findings)
 
 
-def _context(*stated: object) -> Findings:
-    known = [each for each in stated if type(each) is int and each > 0]
-    return {"context_tokens": min(known), "context_source": "server"} if known else {}
-
-
 def _own_server(server: Server, context: object, concurrency: int) -> Findings:
     found = {"server": server, "concurrency": concurrency, "can_start_thinking": True}
-    return found | _context(context)
+    return found | stated_context(context)
 
 
 def _unless_asleep(found: Findings) -> Findings:
@@ -106,7 +93,7 @@ def _model_list(listing: Any, model: str) -> Findings:
 
 def _hosted_model(entry: Any) -> Findings:
     usual_host = entry.get("top_provider") or {}
-    found = _context(*map(entry.get, _CONTEXT_KEYS), usual_host.get("context_length"))
+    found = stated_context(*map(entry.get, _CONTEXT_KEYS), usual_host.get("context_length"))
     if not found:
         raise LookupError
     if type(most := (usual_host or entry).get("max_completion_tokens")) is int and most > 0:
@@ -115,7 +102,7 @@ def _hosted_model(entry: Any) -> Findings:
         found["takes_temperature"] = "temperature" in parameters
         if "reasoning" in parameters:
             found |= {"thinks": True, "reasoning_effort": "none", "can_start_thinking": True}
-    with suppress(ValueError, *_UNEXPECTED_SHAPE):  # 0 is free, and -1 depends on the route
+    with suppress(ValueError, *UNEXPECTED_SHAPE):  # 0 is free, and -1 depends on the route
         dollars = entry["pricing"]
         found["price"] = Price(
             input=float(dollars["prompt"]) * 1e6,
@@ -144,7 +131,7 @@ def _lm_studio(listing: Any, model: str) -> Findings:
 
 
 _MODEL_LIST = "{base}/models"
-_ROUTES: dict[str, Callable[[Any, str], Findings]] = {
+_ROUTES: Routes = {
     "{root}/props": _llama_cpp,
     _MODEL_LIST: _model_list,
     "{root}/api/ps": _ollama,

@@ -8,13 +8,12 @@ from listwise.errors import ScorerFailure
 from listwise.scorers.base import Defaults
 from listwise.scorers.llm.constraints import reply_tokens
 from listwise.scorers.llm.dialect import ChatRequest, adaptation_for, build_body
-from listwise.scorers.llm.lessons import Experience
 from listwise.scorers.llm.packing import Packing
 from listwise.scorers.llm.profile import ModelProfile, Price
 from listwise.scorers.llm.prompts import Prompt
 from listwise.scorers.llm.replies import read_reply
 from listwise.scorers.llm.settings import LLMSettings
-from listwise.scorers.llm.truncation import Counted, was_truncated
+from listwise.scorers.llm.truncation import Counted, CountHistory, was_truncated
 from listwise.scorers.remote import Observed, RemoteScorer
 from listwise.transport.attempts import CallFailed, Question, Reply
 from listwise.types.budget import Spend
@@ -41,7 +40,7 @@ class Asker(Protocol):
     packing: Packing
     defaults: Defaults
     observed: Observed
-    experience: Experience
+    counts: CountHistory
     ran_out_thinking: bool
 
     @property
@@ -60,6 +59,8 @@ class WindowQuestion(Question[Verdict]):
     first: ChatRequest | None = None
     """What was asked at first, if this is a later try."""
     earlier_failure: ScorerFailure | None = None
+    was_thinking: bool = False
+    """Whether the earlier reply held nothing but thoughts."""
 
     def __post_init__(self) -> None:
         self.request = self.chat.model_dump(mode="json")
@@ -94,20 +95,20 @@ class WindowQuestion(Question[Verdict]):
         finds_answer = self.session.defaults.finds_answer and not reply.is_thought
         verdict = read_reply(reply.text, self.chat.reply, self.ids, finds_answer=finds_answer)
         if self._needed_room_to_think(reply) and not self.session.scorer.replaying:
-            self.session.experience.learn(thinks=True)
+            self.session.scorer.memory.learn(thinks=True)
         # Scores from a last try stand for an order: the other windows have none to go with them.
         return verdict if self.session.scorer.gives_scores else Verdict(order=verdict.order)
 
     def _needed_room_to_think(self, reply: Reply) -> bool:
         was_cut_off = self.earlier_failure and self.earlier_failure.cause == "cut_off"
         used_more = self.first and (reply.output_tokens or 0) > self.first.max_output_tokens
-        return bool(was_cut_off and (used_more or self.session.ran_out_thinking))
+        return bool(was_cut_off and (used_more or self.was_thinking))
 
     def observe(self, reply: Reply) -> None:
         if not reply.input_tokens:
             return
         counted = Counted.of(self.chat.system + self.chat.user, self.tokens, reply.input_tokens)
-        if self.session.experience.counts.shows_cut(counted):
+        if self.session.counts.shows_cut(counted):
             raise self._truncation(reply)
 
     def _truncation(self, reply: Reply) -> CallFailed:
@@ -120,9 +121,7 @@ class WindowQuestion(Question[Verdict]):
         may_cut = session.profile.server == "ollama" or session.profile.context_source == "assumed"
         if was_truncated(self.tokens, chars, reply.input_tokens, may_cut):
             raise self._truncation(reply)
-        session.observed.model = session.observed.model or reply.model
-        if reply.model not in (None, session.observed.model):
-            raise CallFailed("model_changed", f"from {session.observed.model} to {reply.model}")
+        session.observed.note_model(reply.model)
 
     def again(self, failure: ScorerFailure, reply: Reply) -> "WindowQuestion | None":
         """The bad reply is not quoted: it can be any length, and a model would only repeat it."""
@@ -153,5 +152,9 @@ class WindowQuestion(Question[Verdict]):
         limit = max(limit, min(wanted, spare, session.profile.max_output_tokens or spare))
         changes = {"user": f"{first.user}\n\n{note}", "reply": form, "max_output_tokens": limit}
         return replace(
-            self, chat=first.model_copy(update=changes), first=first, earlier_failure=failure
+            self,
+            chat=first.model_copy(update=changes),
+            first=first,
+            earlier_failure=failure,
+            was_thinking=not reply.text.strip() or "<think>" in reply.text,
         )

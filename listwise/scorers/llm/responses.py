@@ -1,12 +1,11 @@
 """Reads a chat completion, which can be anything, into a `Reply`."""
 
-import json
 from typing import Any
 
 from listwise.scorers.llm.replies import MAX_REPLY_CHARS
 from listwise.text.safety import for_terminal
-from listwise.transport.attempts import CallFailed, Reply
-from listwise.transport.rejections import call_failure
+from listwise.transport.attempts import CallFailed, Reply, token_count
+from listwise.transport.rejections import failure_inside
 
 _FINISHES = {
     "stop": ("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "tool_calls",
@@ -19,12 +18,8 @@ _FINISH_NAMED = {native: finish for finish, natives in _FINISHES.items() for nat
 
 def read_completion(body: Any) -> Reply:
     """Read the body of a 200."""
-    if isinstance(body, dict) and body.get("error") and not body.get("choices"):
-        code = body["error"].get("code") if isinstance(body["error"], dict) else None
-        status = code if type(code) is int and 400 <= code < 600 else 502
-        failure = call_failure(status, json.dumps(body["error"]), {})
-        fault: Any = dict(failure.fault) | {"detail": "an error inside a 200 response"}
-        raise CallFailed(server_said=failure.server_said, **fault)
+    if failure := failure_inside(body):
+        raise failure
     try:
         return _read_choice(body)
     except (LookupError, TypeError, AttributeError, ValueError):
@@ -59,13 +54,8 @@ def _read_choice(body: Any) -> Reply:
         finish=finish,
         refused=bool(message.get("refusal")) or finish == "content_filter",
         model=for_terminal(body["model"]) if isinstance(body.get("model"), str) else None,
-        input_tokens=_count(usage.get("prompt_tokens")),
-        cached_tokens=_count(details.get("cached_tokens")) or 0,
-        cache_write_tokens=_count(written) or 0,
-        output_tokens=_count(usage.get("completion_tokens")),
+        input_tokens=token_count(usage.get("prompt_tokens")),
+        cached_tokens=token_count(details.get("cached_tokens")) or 0,
+        cache_write_tokens=token_count(written) or 0,
+        output_tokens=token_count(usage.get("completion_tokens")),
     )
-
-
-def _count(value: object) -> int | None:
-    """litellm turns missing usage into zeros, so zero means unknown."""
-    return value if type(value) is int and 0 < value < 10**9 else None

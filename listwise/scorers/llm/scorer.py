@@ -4,11 +4,11 @@ from typing import Any
 
 from listwise.runtime.threads import PerProcess
 from listwise.scorers.base import VisibleRequest
-from listwise.scorers.llm.lessons import Experience
 from listwise.scorers.llm.profile import ModelProfile
 from listwise.scorers.llm.prompts import load_prompt
 from listwise.scorers.llm.session import LLMSession, revisions_of
 from listwise.scorers.llm.settings import LLMSettings
+from listwise.scorers.llm.truncation import CountHistory
 from listwise.scorers.remote import RemoteScorer
 from listwise.transport.connection import Client
 from listwise.types.declaring import taking
@@ -32,7 +32,7 @@ class LLM(RemoteScorer):
         super().__init__(model, **settings)
         self.prompt = load_prompt(self.settings.prompt)
         self.gives_scores = self.prompt.reply == "scores"
-        self._experience: PerProcess[Experience] = PerProcess()
+        self._counts: PerProcess[CountHistory] = PerProcess()
 
     def connect(self) -> Client:
         if self.settings.service in (None, "openai"):
@@ -44,8 +44,8 @@ class LLM(RemoteScorer):
         return LiteLLMClient(self.settings)
 
     def open(self, request: VisibleRequest) -> LLMSession:
-        experience = self._experience.get(Experience)
-        return LLMSession(self, request, self.settings, self.prompt, experience)
+        counts = self._counts.get(CountHistory)
+        return LLMSession(self, request, self.settings, self.prompt, counts)
 
     def load(self) -> None:
         super().load()

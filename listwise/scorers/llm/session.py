@@ -3,29 +3,31 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from pydantic import Field
+
 from listwise.errors import Cause, ScorerFailure, UsageError
 from listwise.runtime.loops import computed
 from listwise.runtime.threads import Stop
 from listwise.scorers.base import Defaults, VisibleRequest
-from listwise.scorers.llm.dialect import ChatRequest
-from listwise.scorers.llm.lessons import Experience, Lessons
+from listwise.scorers.llm.dialect import ChatRequest, asks_to_think
 from listwise.scorers.llm.packing import Packing, TokenBudget
 from listwise.scorers.llm.profile import ModelProfile, Price
 from listwise.scorers.llm.prompts import Prompt
 from listwise.scorers.llm.question import WindowQuestion
 from listwise.scorers.llm.replies import reply_schema
 from listwise.scorers.llm.settings import LLMSettings
+from listwise.scorers.llm.truncation import CountHistory
 from listwise.scorers.remote import RemoteScorer, RemoteSession
-from listwise.text.tokens import DEFAULT_ENCODING, TokenCounter, load_tokenizer
+from listwise.text.tokens import DEFAULT_ENCODING, ESTIMATE_MARGIN, TokenCounter, load_tokenizer
 from listwise.transport.attempts import CallFailed
 from listwise.transport.ledger import Account
 from listwise.types.budget import Spend
 from listwise.types.result import ContextSource, Revisions
+from listwise.types.values import Value
 from listwise.types.verdict import Passage, Verdict, are_light
 
-# Other tokenizers need about this many more tokens than ours for the same prose.
-ESTIMATE_MARGIN = 1.25
 _THINKING_TOKENS = 8192
+_LEAST_THINKING_BUDGET = 1024  # what litellm asks of Claude and Gemini for a low effort
 
 
 def revisions_of(settings: LLMSettings, prompt: Prompt, defaults: Defaults) -> Revisions:
@@ -37,6 +39,16 @@ def revisions_of(settings: LLMSettings, prompt: Prompt, defaults: Defaults) -> R
         reply_schema=reply_schema(prompt.reply)["title"],
         settings=settings.that_shape_scores(defaults),
     )
+
+
+class _Lessons(Value):
+    context_tokens: int | None = Field(None, description="As the server stated it in an overflow.")
+    max_prompt: float | None = Field(None, description="What fitted, where it stated nothing.")
+    thinks: bool = Field(False, description="It ran out of output room while thinking.")
+
+    def limit(self, budget: TokenBudget) -> TokenBudget:
+        context = min(budget.context, self.context_tokens or budget.context)
+        return replace(budget, context=context, max_prompt=self.max_prompt or budget.max_prompt)
 
 
 class _NeedsRepacking(ScorerFailure):
@@ -57,11 +69,11 @@ class LLMSession(RemoteSession):
         request: VisibleRequest,
         settings: LLMSettings,
         prompt: Prompt,
-        experience: Experience,
+        counts: CountHistory,
     ) -> None:
         super().__init__(llm, request)
         self.settings, self.prompt = settings, prompt
-        self.experience, self._lessons = experience, Lessons()
+        self.counts, self._lessons = counts, _Lessons()
         self._lessons_on_trial: Mapping[str, object] = {}
         self._packed_times = 0
         self.ran_out_thinking = False
@@ -80,8 +92,14 @@ class LLMSession(RemoteSession):
 
     async def prepare(self, window: int) -> None:
         self._wanted_window, self._packed_times = window, 0
-        self._lessons = self.pinned(self.experience.lessons)
-        await self._pack(self._token_budget())
+        self._lessons = self.recalled(_Lessons)
+        try:
+            await self._pack(self._token_budget())
+        except UsageError:
+            if self._lessons == _Lessons():
+                raise
+            self._lessons = _Lessons()  # another request's trouble must not refuse this one
+            await self._pack(self._token_budget())
 
     def can_shrink(self, failure: ScorerFailure) -> bool:
         return isinstance(failure, _NeedsRepacking) and self._packed_times == 1
@@ -120,7 +138,9 @@ class LLMSession(RemoteSession):
             context = min(context, profile.context_tokens)
         margin = 1.0 if self._own_tokenizer else ESTIMATE_MARGIN
         budget = self._lessons.limit(TokenBudget(context, margin, 0, settings.max_passage_tokens))
-        is_asked = settings.options.get("reasoning_effort", "none") != "none"
+        is_asked = settings.options.get("reasoning_effort", "none") != "none" or (
+            self.defaults.repacks_to_think and asks_to_think(settings.options)
+        )
         if profile.thinks or self._lessons.thinks or is_asked or settings.thinking_tokens:
             return self._with_room_to_think(budget)
         return budget
@@ -129,7 +149,10 @@ class LLMSession(RemoteSession):
         longest_reply = self.profile.max_output_tokens or budget.context
         usual = min(_THINKING_TOKENS, budget.context // 4, longest_reply // 2)
         chosen = self.settings.thinking_tokens
-        return replace(budget, thinking=usual if chosen is None else chosen)
+        room = usual if chosen is None else chosen
+        if self._effort and self.profile.server == "litellm":
+            room = max(room, _LEAST_THINKING_BUDGET)
+        return replace(budget, thinking=room)
 
     @property
     def _effort(self) -> str | None:
@@ -196,7 +219,7 @@ class LLMSession(RemoteSession):
         except ScorerFailure as failure:
             raise self._with_remedy(failure, window) from None
         if self._lessons_on_trial:  # only now that they have led to an answer
-            self.experience.learn(**self._lessons_on_trial)
+            self.scorer.memory.learn(**self._lessons_on_trial)
         cuts = {p.id: self.packing.cuts[p.id] for p in window if p.id in self.packing.cuts}
         return replace(verdict, cuts=cuts, query_truncated=self.packing.query_truncated)
 
@@ -205,8 +228,10 @@ class LLMSession(RemoteSession):
         if cause == "context_overflow" and isinstance(failure, CallFailed):
             stated, ours = failure.fault.context_tokens, self.question(window).tokens
             smaller = budget.after_overflow(ours, failure.fault.prompt_tokens, stated)
-            # That this text needed many tokens says nothing of the next request's.
-            lessons = {"context_tokens": stated} if stated else {"max_prompt": smaller.max_prompt}
+            lessons: dict[str, float] = {"context_tokens": stated} if stated else {}
+            # Where the context is known, the cause was this text or a busy moment.
+            if not stated and self.profile.context_source == "assumed":
+                lessons = {"max_prompt": max(smaller.max_prompt, self.counts.longest_read)}
             return _NeedsRepacking(cause, detail, smaller, **lessons)
         if cause == "cut_off" and self.ran_out_thinking and self.defaults.repacks_to_think:
             roomier = self._with_room_to_think(budget)

@@ -6,23 +6,14 @@ from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, Validatio
 
 from listwise.scorers.base import Defaults
 from listwise.scorers.llm.prompts import built_in_prompts
-from listwise.scorers.remote import RemoteSettings
+from listwise.scorers.remote import RemoteSettings, leaving_alone
 from listwise.text.narrowing import Keep
 from listwise.types.declaring import HubNameOrPath, PathText, beside_file, flag
 from listwise.types.values import Count, digest
 
-# Changing these would break the validation of replies, or put a secret in a fixture.
-_RESERVED = {
-    "model", "messages", "stream", "n", "response_format", "grammar", "max_tokens",
-    "max_completion_tokens", "api_key", "api_base", "base_url", "headers", "extra_headers",
-    "aws_secret_access_key", "aws_session_token", "azure_ad_token", "vertex_credentials",
-}  # fmt: skip
-
-
-def _leaving_ours_alone(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    if reserved := options.keys() & _RESERVED:
-        raise ValueError(f"{min(reserved)} cannot be set here")
-    return options
+_OURS = leaving_alone(
+    "messages", "stream", "n", "response_format", "grammar", "max_tokens", "max_completion_tokens"
+)
 
 
 def _above_zero(price: tuple[float, float]) -> tuple[float, float]:
@@ -50,7 +41,7 @@ class LLMSettings(RemoteSettings):
     price: Annotated[tuple[float, float], AfterValidator(_above_zero)] | None = Field(
         None, description="US dollars for a million input and output tokens."
     )
-    options: Annotated[dict[str, JsonValue], AfterValidator(_leaving_ours_alone)] = Field(
+    options: Annotated[dict[str, JsonValue], AfterValidator(_OURS)] = Field(
         {}, description="Further parameters, sent as they are. None removes one of ours."
     )
 

@@ -6,6 +6,7 @@ from typing import Self
 
 # No real context is so small that a cut leaves, or removes, less than this.
 _LEAST_TOKENS = 256
+_MOST_FOR_A_SCHEMA = 800
 _CALLS_KEPT = 16
 _SAMPLED_CHARS = 1500
 
@@ -74,6 +75,11 @@ class CountHistory:
     def __init__(self) -> None:
         self._calls: tuple[Counted, ...] = ()
 
+    @property
+    def longest_read(self) -> int:
+        """By our count."""
+        return max((each.ours for each in self._calls if not each.seemed_cut), default=0)
+
     def shows_cut(self, call: Counted) -> bool:
         """Note a call, and say whether the server read less of it than earlier ones predict."""
         earlier = self._calls
@@ -93,7 +99,10 @@ def _falls_short(call: Counted, earlier: tuple[Counted, ...]) -> bool:
         if each.seemed_cut and moved and abs(each.ratio / call.ratio - 1) < 0.03:
             return False
     if peers := [each for each in whole if each.is_like(call)]:
-        least = 0.85 * min(each.scaled_to(call.ours) for each in peers)
+        expected = min(each.scaled_to(call.ours) for each in peers)
+        # Behind a router, one host may count our schema and the next may not.
+        allowed = _LEAST_TOKENS if call.ratio < 1 else _MOST_FOR_A_SCHEMA
+        least = min(0.85 * expected, expected - allowed)
     elif peers := [each for each in whole if each.is_plain and call.is_plain]:
         least = 0.8 * call.ours * min(1, *(each.ratio for each in peers))
     else:

@@ -32,6 +32,7 @@ class CrossEncoder(Scorer):
 
     max_window = None
     pointwise = True
+    settings_type = CrossEncoderSettings
 
     @taking(CrossEncoderSettings)
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:

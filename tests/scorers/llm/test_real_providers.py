@@ -186,7 +186,7 @@ def test_what_one_request_learns_serves_the_next_and_replays(server, tmp_path, b
 
 
 def test_a_lesson_is_forgotten_in_time(server, monkeypatch):
-    monkeypatch.setattr("listwise.scorers.llm.lessons._LIFETIME_SECONDS", 0)
+    monkeypatch.setattr("listwise.scorers.memory._LIFETIME_SECONDS", 0)
     server.script.append(error(400, "This model's maximum context length is 2048 tokens."))
     reranker = Reranker(llm(server))
     contexts = [reranker.rerank("q", passages(20, 300)).revisions.context_tokens for _ in range(2)]
@@ -323,3 +323,55 @@ def counted(words, ours, theirs):
 def test_earlier_counts_tell_a_cut_from_a_tokenizer(calls, cuts):
     history = CountHistory()
     assert [history.shows_cut(counted(*each)) for each in calls] == cuts
+
+
+def test_a_passing_overflow_teaches_nothing_where_the_context_is_known(server):
+    server.routes = {"/props": {"default_generation_settings": {"n_ctx": 32768}}}
+    server.script.append(error(500, "Context size has been exceeded."))
+    reranker = Reranker(llm(server))
+    assert reranker.rerank("q", passages(5, 300)).status == "reranked"
+    assert reranker.rerank("q", passages(20, 300)).usage.calls == 1
+
+
+def test_a_lesson_does_not_refuse_another_request(server):
+    server.script.append(error(400, "prompt is too long"))
+    reranker = Reranker(llm(server))
+    assert reranker.rerank("q", passages(4, 200)).status == "reranked"
+    assert reranker.rerank("word " * 600, passages(2)).status == "reranked"
+
+
+def test_one_chatty_reply_is_not_taken_for_thinking(server):
+    server.script.append(answer("Sure! Here is my ranking, which", finish="length"))
+    reranker = Reranker(llm(server))
+    for _ in range(2):
+        reranker.rerank("q", passages(2))
+    assert server.calls[-1].body["max_tokens"] < 100
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"thinking_tokens": 500},
+        {"options": {"thinking": {"type": "enabled", "budget_tokens": 2000}}},
+    ],
+)
+def test_claude_always_has_room_for_its_thinking_budget(server, settings):
+    Reranker(through("anthropic", server, **settings)).rerank("q", passages(2))
+    body = server.calls[0].body
+    assert (body["max_tokens"] > body["thinking"]["budget_tokens"], "temperature" in body) == (
+        True,
+        False,
+    )
+
+
+def test_a_later_lesson_leaves_a_recorded_request_as_it_was(server, tmp_path):
+    reranker = Reranker(llm(server, record=tmp_path))
+    reranker.rerank("a", passages(20, 100))
+    server.default = thinker
+    reranker.rerank("b", passages(2))
+    assert reranker.rerank("a", passages(20, 100)).reused
+
+
+def test_a_schema_that_only_some_hosts_count_is_no_cut():
+    history = CountHistory()
+    assert not any(history.shows_cut(counted(ENGLISH, 900, each)) for each in (1500, 910, 905))
