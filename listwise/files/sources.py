@@ -1,4 +1,4 @@
-"""Says where judged queries are, and finds the files of a collection in its folder."""
+"""Says where queries and their grades are, and finds the files of a collection in its folder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,9 +17,12 @@ class DataSource(Value):
     """A file that is named displaces the folder's own."""
 
     path: Path | None = None
-    """Requests with judgments inline, or a collection's folder."""
+    """A file of requests, or a collection's folder."""
     run: Path | None = flag(None, "The first stage's run: TREC, MS MARCO or JSON.")
     qrels: Path | None = flag(None, "Judgments, in TREC's or BEIR's format, or as JSON.")
+    grades: Path | None = flag(None, "Further grades, as `listwise label` writes them.")
+    model_qrels: Path | None = flag(None, "Judgments by a model, in a file named after it.")
+    judged_by: str | None = flag(None, "The model that made the data's own judgments, if one did.")
     queries: Path | None = flag(None, "Queries, as TSV, JSON Lines or TREC topics.")
     corpus: Path | None = flag(None, "Documents, as JSON Lines or TSV.")
     split: str | None = flag(None, "Which of a BEIR folder's qrels. By default test.")
@@ -42,9 +45,9 @@ def _find(folder: Path, names: Sequence[str]) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _find_qrels(folder: Path, split: str | None) -> Path:
+def _find_qrels(folder: Path, split: str | None) -> Path | None:
     names = [f"qrels/{split}.tsv"] if split else _QRELS
-    if found := _find(folder, names):
+    if (found := _find(folder, names)) or not (split or any(folder.glob("*qrel*"))):
         return found
     splits = ", ".join(sorted(path.stem for path in folder.glob("qrels/*.tsv")))
     remedy = f"Set split to one of: {splits}." if splits else "Name the judgments with --qrels."

@@ -1,4 +1,4 @@
-"""One judged query."""
+"""One query, with its candidates and grades."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
@@ -13,7 +13,7 @@ MAX_GRADE = 10_000
 
 @dataclass(frozen=True)
 class Case:
-    """One judged query."""
+    """One query, with its candidates and grades."""
 
     request: Request
     judgments: Mapping[str, int]
