@@ -6,6 +6,7 @@ import pytest
 from pydantic import TypeAdapter
 
 from listwise import Result, Settings
+from listwise.files.grades import Grade
 from listwise.files.requests import RequestLine
 from listwise.scorers.fixtures import EndpointFixture, LessonsFixture, RequestFixture, StageFixture
 from listwise.scorers.llm.prompts import Prompt
@@ -19,6 +20,7 @@ TYPES = {
         "serialization",
     ),
     "request": (RequestLine, "validation"),
+    "grade": (Grade, "validation"),
     "prompt": (Prompt, "validation"),
     "settings": (Settings, "validation"),
 }

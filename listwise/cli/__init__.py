@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from listwise.cli import calibrate, doctor, evaluate, experiment, explain, prompts, rerank, serve
+from listwise.cli import (
+    calibrate,
+    doctor,
+    evaluate,
+    experiment,
+    explain,
+    label,
+    prompts,
+    rerank,
+    serve,
+)
 from listwise.cli.console import BAD_USAGE, FELL_BACK, complain, err
 from listwise.errors import UsageError
 from listwise.storage import noting_reads
@@ -20,6 +30,7 @@ app = typer.Typer(
 app.command()(rerank.rerank)
 app.command("eval")(evaluate.evaluate)
 app.command()(experiment.experiment)
+app.command()(label.label)
 app.command()(explain.explain)
 app.command()(calibrate.calibrate)
 app.command()(doctor.doctor)

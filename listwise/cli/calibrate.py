@@ -16,7 +16,7 @@ from listwise.settings import Settings
 from listwise.storage import files_read
 
 if TYPE_CHECKING:
-    from listwise.evaluation import Calibration
+    from listwise.evaluation import Calibration, Dataset
 
 _FEW_QUERIES = 30
 
@@ -27,8 +27,13 @@ def calibrate(
     settings: Settings,
     source: DataSource,
     precision: Annotated[
-        float, typer.Option(help="The share of kept passages that should be relevant.")
-    ] = 0.8,
+        float | None,
+        typer.Option(help="The share of kept passages that should be relevant. By default 0.8."),
+    ] = None,
+    answerable: Annotated[
+        float | None,
+        typer.Option(help="Or the share of answerable queries that should keep an answer."),
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Save the threshold as JSON.")
     ] = None,
@@ -37,10 +42,10 @@ def calibrate(
     skip_unjudged: Annotated[
         bool, typer.Option("--skip-unjudged", help="Do not count unjudged passages as wrong.")
     ] = False,
-    relevance_level: RelevanceLevel = 1,
+    relevance_level: RelevanceLevel = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find the score threshold for a target precision, and try it on held-out queries.
+    """Find the score threshold that meets a target, and try it on held-out queries.
 
     Exits with 1, and saves nothing, if no threshold reaches the target.
     """
@@ -58,7 +63,8 @@ def calibrate(
         found = evaluation.calibrate(
             dataset,
             reranker,
-            precision,
+            0.8 if precision is None and answerable is None else precision,
+            answerable=answerable,
             held_out=held_out,
             relevance_level=relevance_level,
             skip_unjudged=skip_unjudged,
@@ -66,12 +72,12 @@ def calibrate(
             progress=tell,
         )
     show_table(found.table())
-    for remark in [*dataset.notes, *_cautions(found)]:
+    for remark in [*dataset.notes, *_cautions(found), *_origin_of_grades(dataset)]:
         out.print(remark, soft_wrap=True)
     if found.threshold is None:
         err.print(
-            f"A precision of {precision:.1%} cannot be reached: with {MIN_KEPT} passages or more "
-            f"kept, the best is {percent(found.tuning.precision)}. Lower the target, or use a "
+            f"A precision of {found.target:.1%} cannot be reached: with {MIN_KEPT} passages or "
+            f"more kept, the best is {percent(found.tuning.precision)}. Lower the target, or use a "
             "better model. Nothing was saved.",
             style="red",
             soft_wrap=True,
@@ -90,6 +96,12 @@ def _is_calibration(path: Path) -> bool:
         return False
 
 
+def _origin_of_grades(dataset: "Dataset") -> list[str]:
+    graders = [dataset.provenance.model_of(c.id, d) for c in dataset.cases for d in c.judgments]
+    share = sum(map(bool, graders)) / len(graders)
+    return [f"{share:.0%} of the grades are model-labelled."] if share else []
+
+
 def _cautions(found: "Calibration") -> list[str]:
     held = found.held_out
     applies = {
@@ -97,7 +109,7 @@ def _cautions(found: "Calibration") -> list[str]:
         f"Queries left out because their language needed the other model: {found.other_model}. "
         "The threshold will not be applied to such queries.": found.other_model,
         f"On the held-out queries it falls short of the target, {found.target:.1%}.": (
-            found.threshold and (held.precision or 0) < found.target
+            found.threshold and not found.held_out_meets_target
         ),
         f"With {held.queries} held-out queries these figures are rough; judge more.": (
             held.queries < _FEW_QUERIES

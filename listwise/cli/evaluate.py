@@ -21,7 +21,7 @@ def evaluate(
     settings: Settings,
     source: DataSource,
     outputs: Outputs,
-    relevance_level: RelevanceLevel = 1,
+    relevance_level: RelevanceLevel = None,
     cutoff: Annotated[int, typer.Option(help="The k of nDCG@k and P@k.")] = 10,
     measure: Annotated[
         list[str] | None, typer.Option(help="A further measure, such as AP; the first decides.")
@@ -38,11 +38,17 @@ def evaluate(
     order_sensitivity: Annotated[
         bool, typer.Option("--order-sensitivity", help="Also try reversed and shuffled input.")
     ] = False,
+    max_cost: Annotated[
+        float | None, typer.Option(help="Recommend nothing dearer, in US dollars for a query.")
+    ] = None,
+    max_latency: Annotated[
+        float | None, typer.Option(help="Recommend nothing slower, in seconds at p95.")
+    ] = None,
     concurrency: Annotated[
         int | None, typer.Option(help="Queries at once. By default what the scorer can bear.")
     ] = None,
 ) -> None:
-    """Measure a reranker against the first stage, on judged queries.
+    """Measure a reranker against the first stage. With no grades, only show how they differ.
 
     Exits with 3 if some queries fell back, and 2 for bad input or settings.
     """
@@ -50,16 +56,18 @@ def evaluate(
     from listwise.evaluation import Dataset, Options
     from listwise.evaluation.study import Study
 
+    dataset = Dataset.load(**dict(source))
     with checking("Options"):
         options = Options(
             cutoff=cutoff,
-            relevance_level=relevance_level,
+            relevance_level=dataset.relevance_level if relevance_level is None else relevance_level,
             measures=measure or (),
             slices=slices or (),
             order_sensitivity=order_sensitivity,
+            max_cost=max_cost,
+            max_latency=max_latency,
             concurrency=concurrency,
         )
-    dataset = Dataset.load(**dict(source))
     existing = {re.sub(r"[^\w.@+-]", "_", path.stem): path for path in score or ()}
     if len(existing) < len(score or ()):
         raise UsageError("Two runs have one file name; rename one, or name both in an experiment.")

@@ -21,7 +21,7 @@ def experiment(
         bool, typer.Option("--gate", help="Fail on a regression, even if the file has no gate.")
     ] = False,
 ) -> None:
-    """Compare variants on the same judged queries. Run it again to resume.
+    """Compare variants on the same queries, and recommend one. Run it again to resume.
 
     Exits with 1 if the gate failed, 2 for bad input, and without a gate 3 if queries fell back.
     """

@@ -71,7 +71,9 @@ def _data(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, rich_help_panel="Data")
 
 
-RelevanceLevel = Annotated[int, _data("The lowest grade that counts as a positive.")]
+RelevanceLevel = Annotated[
+    int | None, _data("The lowest grade of a positive. By default 1, or 2 for grades from `label`.")
+]
 
 
 def _source(

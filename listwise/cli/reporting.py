@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import zip_longest
 from tempfile import TemporaryDirectory
 
 import typer
@@ -13,14 +14,16 @@ from rich.text import Text
 from listwise.cli.console import FELL_BACK, err, out, progress
 from listwise.cli.outputs import Outputs
 from listwise.evaluation import Report
-from listwise.evaluation.report.tables import NOT_KNOWN, Table, dollars, remarks, tables
+from listwise.evaluation.findings import Regression
+from listwise.evaluation.report.tables import NOT_KNOWN, Table, dollars, grounds, remarks, tables
 from listwise.evaluation.running.passes import OnProgress
 from listwise.evaluation.study import Study
 from listwise.settings import Settings
-from listwise.text.safety import for_terminal
+from listwise.text.safety import for_terminal, without_controls
 from listwise.types.budget import Spend
 
 NOT_MET = 1
+_DIFFERENCES_SHOWN, _ROWS_SHOWN = 3, 5
 
 _STYLES = {"better": "green", "worse": "red", "unreliable": "yellow"}
 
@@ -64,7 +67,10 @@ def run_and_report(study: Study, outputs: Outputs) -> None:
         failures = "\n".join(["The gate failed.", *report.gate_failures])
         err.print(failures, style="red", soft_wrap=True)
         raise typer.Exit(NOT_MET)
-    if report.gate_failures is not None:
+    if report.gate == "inconclusive":
+        doubts = "\n".join(["The gate is inconclusive.", *report.gate_doubts])
+        err.print(doubts, style="yellow", soft_wrap=True)
+    elif report.gate:
         err.print("The gate passed.", style="green")
     elif any(variant.fallback_rate for variant in report.variants):
         raise typer.Exit(FELL_BACK)
@@ -100,11 +106,38 @@ def show_table(table: Table) -> None:
 
 
 def _show(report: Report) -> None:
+    _show_advice(report)
     for table in tables(report).values():
         show_table(table)
+    for example in report.differences[:_DIFFERENCES_SHOWN]:
+        _show_sides(example)
     for remark in remarks(report):
         out.print(for_terminal(remark, 600), style="dim", soft_wrap=True)
     for each in report.comparisons:
         out.print(
             f"{each.variant}: {each.verdict}", style=_STYLES.get(each.finding), soft_wrap=True
         )
+    if report.recommendation:  # again, since the top has scrolled away
+        out.print(report.recommendation.headline, style="bold")
+
+
+def _show_advice(report: Report) -> None:
+    if advice := report.recommendation:
+        out.print(advice.headline, style="bold")
+    for ground in grounds(report):
+        out.print(for_terminal(ground, 600), soft_wrap=True)
+    if advice and advice.settings:
+        out.print("\n# Save as listwise.toml, and pass --settings listwise.toml", style="dim")
+        out.print(without_controls(advice.settings), soft_wrap=True, end="")
+    out.print()
+
+
+def _show_sides(example: Regression) -> None:
+    sides = example.baseline, example.variant
+    drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, expand=True)
+    for side in sides:
+        drawn.add_column(Text(side.variant), ratio=1, overflow="fold")
+    for row in zip_longest(*(side.top[:_ROWS_SHOWN] for side in sides)):
+        drawn.add_row(*(Text(for_terminal(e.text or e.id, 100) if e else "") for e in row))
+    out.print(f"They differ on: {for_terminal(example.query)}", style="bold")
+    out.print(drawn, "")

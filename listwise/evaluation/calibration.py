@@ -1,10 +1,11 @@
-"""Finds the score threshold that gives a target precision, and tries it on other queries."""
+"""Finds the score threshold that meets a target, and tries it on other queries."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from listwise.evaluation.statistics.significance import scipy_stats
 from listwise.policies import Scale, Threshold
 from listwise.reranker import Reranker
 from listwise.types.values import Value, digest
+from listwise.types.verdict import ScoreRange, to_unit
 
 MIN_QUERIES = 4
 # A precision over fewer passages than this is luck.
@@ -49,6 +51,8 @@ class Performance(Value):
     """The share of queries left with nothing, and so declared to have insufficient evidence."""
     false_fire_rate: float | None
     """The same, among the queries that had a positive to keep."""
+    answerable_kept: float | None
+    """Of those queries, the share that kept a positive."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +67,38 @@ class Calibration:
     """Queries left out because they were not wholly reranked."""
     other_model: int
     """Queries left out because the scorer chose another model for them than for most."""
+    aim: Literal["precision", "answerable"] = "precision"
+    scale: ScoreRange = "unit"
+
+    @property
+    def on_score_scale(self) -> float:
+        """`min_score` is a `model_score`. This is the same cut-off as an item's `score`."""
+        return to_unit(self.min_score, self.scale)
+
+    @property
+    def held_out_meets_target(self) -> bool:
+        held = self.held_out
+        return (
+            (held.precision if self.aim == "precision" else held.answerable_kept) or 0
+        ) >= self.target
 
     def table(self) -> Table:
         return Table(
-            f"{'Threshold' if self.threshold else 'Nearest threshold'}: {self.min_score:.6g}",
-            "It fires when it leaves a query nothing, and wrongly if that query had a positive.",
-            ["", "Queries", "Kept", "Precision", "95% interval", "Recall", "Fires", "Wrongly"],
+            f"{'Threshold' if self.threshold else 'Nearest threshold'}: {self.min_score:.6g} "
+            f"as a model_score, or {self.on_score_scale:.6g} as a score",
+            "It fires when it leaves a query nothing, and wrongly if that query had a positive. "
+            "Answered: the share of queries with a positive that keep one.",
+            [
+                "",
+                "Queries",
+                "Kept",
+                "Precision",
+                "95% interval",
+                "Recall",
+                "Fires",
+                "Wrongly",
+                "Answered",
+            ],
             [
                 [
                     name,
@@ -77,7 +107,10 @@ class Calibration:
                     percent(part.precision),
                     " to ".join(f"{each:.0%}" for each in part.precision_interval or ())
                     or NOT_KNOWN,
-                    *map(percent, (part.recall, part.fire_rate, part.false_fire_rate)),
+                    *map(
+                        percent,
+                        (part.recall, part.fire_rate, part.false_fire_rate, part.answerable_kept),
+                    ),
                 ]
                 for name, part in (("Tuning", self.tuning), ("Held out", self.held_out))
             ],
@@ -87,23 +120,33 @@ class Calibration:
 def calibrate(
     dataset: Dataset,
     reranker: Reranker,
-    precision: float,
+    precision: float | None = None,
     *,
+    answerable: float | None = None,
     held_out: float = 0.5,
-    relevance_level: int = 1,
+    relevance_level: int | None = None,
     skip_unjudged: bool = False,
     seed: int = 0,
     progress: OnProgress | None = None,
 ) -> Calibration:
     """Pick the lowest threshold whose kept passages reach `precision` on a part of the queries.
 
+    With `answerable` instead, pick the highest that leaves a positive to that share of the queries
+    which have one.
+
     The reranker's policies are set aside, and with `top_n` only that many passages count. An
     unjudged passage counts as not relevant, unless it is skipped.
     """
-    if not 0 < precision <= 1 or not 0 < held_out < 1 or relevance_level < 1:
+    target = answerable if precision is None else precision
+    if target is None or None not in (precision, answerable):
+        raise UsageError("Give one target: precision or answerable.")
+    relevance_level = dataset.relevance_level if relevance_level is None else relevance_level
+    if not 0 < target <= 1 or not 0 < held_out < 1 or relevance_level < 1:
         raise UsageError(
-            "precision and held_out must be between 0 and 1, and relevance_level at least 1."
+            "The target and held_out must be between 0 and 1, and relevance_level at least 1."
         )
+    if not dataset.has_grades:
+        raise UsageError("Calibrating needs grades. `listwise label` gets them.")
     if not reranker.settings.scorer.gives_scores:
         raise UsageError(_ORDER_ONLY)
     if not dataset.has_text:
@@ -132,14 +175,19 @@ def calibrate(
     usable.sort(key=lambda pair: digest([seed, pair[0].id]))
     queries = [_scored(*pair, relevance_level, skip_unjudged) for pair in usable]
     split = min(max(1, round(len(queries) * held_out)), len(queries) - 1)
-    min_score, reached = _pick(queries[split:], precision)
+    aim: Literal["precision", "answerable"] = "precision" if answerable is None else "answerable"
+    min_score, reached = (_pick if aim == "precision" else _keeping)(queries[split:], target)
     tuning, held = (_try(min_score, part, seed) for part in (queries[split:], queries[:split]))
-    measured = {"target_precision": precision, "tuning_queries": tuning.queries} | {
+    measured = {f"target_{aim}": target, "tuning_queries": tuning.queries} | {
         f"held_out_{name}": value for name, value in held if isinstance(value, int | float)
     }
     threshold = Threshold(min_score=min_score, scale=scale, measured=measured) if reached else None
     other_model = len(cases) - fallbacks - count
-    return Calibration(precision, threshold, min_score, tuning, held, fallbacks, other_model)
+    # Were it a guess for each query, one that shows raw scores settles it.
+    score_range = max((outcome.scale for _, outcome in usable), key=lambda each: each != "unit")
+    return Calibration(
+        target, threshold, min_score, tuning, held, fallbacks, other_model, aim, score_range
+    )
 
 
 def _model_of(outcome: QueryOutcome) -> str | None:
@@ -189,6 +237,14 @@ def _pick(queries: Sequence[Sequence[_Scored]], target: float) -> tuple[float, b
     return max(precisions, key=lambda score: (precisions[score], -score)), False
 
 
+def _keeping(queries: Sequence[Sequence[_Scored]], share: float) -> tuple[float, bool]:
+    positives = ([each.score for each in query if each.positive] for query in queries)
+    best = sorted((max(each) for each in positives if each), reverse=True)
+    if not best:
+        raise UsageError("No tuning query has a positive among its scored passages.")
+    return best[math.ceil(share * len(best) - 1e-9) - 1], True
+
+
 def _try(min_score: float, queries: Sequence[Sequence[_Scored]], seed: int) -> Performance:
     passing = [[each.positive for each in query if each.score >= min_score] for query in queries]
     hits = np.array([each.count(True) for each in passing])
@@ -203,6 +259,7 @@ def _try(min_score: float, queries: Sequence[Sequence[_Scored]], seed: int) -> P
         recall=hits.sum() / positives.sum() if positives.any() else None,
         fire_rate=fired.mean(),
         false_fire_rate=fired[positives > 0].mean() if positives.any() else None,
+        answerable_kept=(hits > 0)[positives > 0].mean() if positives.any() else None,
     )
 
 

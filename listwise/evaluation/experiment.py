@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -49,26 +49,39 @@ class Experiment:
     options: Options
     filters: Filters
     recordings: Path
+    grades: Path
+    """Where `listwise label` keeps them."""
+    as_written: dict[str, dict[str, Any]]
 
     @classmethod
-    def from_file(cls, path: FilePath) -> Self:
+    def from_file(cls, path: FilePath, *, every_query: bool = False) -> Self:
         path = Path(path)
         with checking(str(path)):
             file = ExperimentFile.model_validate(read_toml(path))
         folder = path.parent
         shared = Settings.from_table(file.defaults, where=f"{path}: defaults", folder=folder)
+        tables = {name: _merged(table, file.defaults) for name, table in file.variants.items()}
         variants = {
-            name: _variant(table, file.defaults, f"{path}: variants.{name}", folder)
-            for name, table in file.variants.items()
+            name: _variant(table, f"{path}: variants.{name}", folder)
+            for name, table in tables.items()
         }
         data: dict[str, Any] = {k: folder / v if isinstance(v, Path) else v for k, v in file.data}
+        grades = data["grades"] or folder / f"{path.stem}-grades.jsonl"
+        data["grades"] = grades if grades.exists() else None
+        dataset = Dataset.load(**data, every_query=every_query)
+        if file.data.grades and not data["grades"]:
+            dataset = replace(dataset, notes=(*dataset.notes, f"{grades} does not exist yet."))
         return cls(
             path=path,
-            dataset=Dataset.load(**data),
+            dataset=dataset,
             variants=variants,
-            options=Options(**{name: getattr(file, name) for name in Options.model_fields}),
+            options=Options(
+                **file.model_dump(include=set(Options.model_fields), exclude_unset=True)
+            ),
             filters=shared.filters,
             recordings=folder / (file.recordings or f"{path.stem}-calls"),
+            grades=grades,
+            as_written=tables,
         )
 
     def run(self, *, replay: bool = False, progress: OnProgress | None = None) -> Report:
@@ -93,7 +106,7 @@ class Experiment:
                         else opened.enter_context(self._recorded(each, replay, dry).build())
                     )
             with blaming(str(self.path)):
-                study = Study(self.dataset, built, self.options, self.filters)
+                study = Study(self.dataset, built, self.options, self.filters, self.as_written)
             yield study
 
     def _recorded(self, settings: Settings, replay: bool, dry: bool) -> Settings:
@@ -106,19 +119,22 @@ class Experiment:
         return settings.model_copy(update={"record": None if unused else str(folder)})
 
 
-def _variant(
-    table: dict[str, Any], defaults: dict[str, Any], where: str, folder: Path
-) -> Settings | Path:
+def _variant(table: dict[str, Any], where: str, folder: Path) -> Settings | Path:
+    if "run" not in table:
+        return Settings.from_table(table, where=where, folder=folder)
+    if len(table) > 1 or not isinstance(table["run"], str):
+        raise UsageError(f"{where}: run takes a file's path, and no other setting beside it.")
+    return folder / table["run"]
+
+
+def _merged(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     if "run" in table:
-        if len(table) > 1 or not isinstance(table["run"], str):
-            raise UsageError(f"{where}: run takes a file's path, and no other setting beside it.")
-        return folder / table["run"]
+        return table
     if _is_other_kind(table, defaults):
         defaults = {key: value for key, value in defaults.items() if key not in _OF_ONE_KIND}
     # TOML has no null, so false stands for "not set".
     unset = {key for key in Settings.model_fields if table.get(key) is False}
-    merged = {key: value for key, value in (defaults | table).items() if key not in unset}
-    return Settings.from_table(merged, where=where, folder=folder)
+    return {key: value for key, value in (defaults | table).items() if key not in unset}
 
 
 def _is_other_kind(table: dict[str, Any], defaults: dict[str, Any]) -> bool:

@@ -64,6 +64,7 @@ class Operation(Value):
     input_tokens: int
     output_tokens: int
     cost: float | None = Field(description="US dollars; null when the price is unknown.")
+    is_paid: bool = Field(True, description="False when only free scorers were used.")
     latency_p50: float = Field(description="Seconds. A recorded call counts as long as it took.")
     latency_p95: float
 
@@ -98,7 +99,7 @@ class Variant(Value):
     depth: int = Field(description="The most candidates that a query had within the depth.")
     candidate_recall: float | None
     shortlist_recall: float | None = None
-    best_ndcg: float
+    best_ndcg: float | None
     conditional: Conditional
     unjudged_rate: float | None = Field(description="The share of the top results with no grade.")
     operation: Operation | None = None
@@ -161,19 +162,53 @@ class Placed(Value):
 
 class Side(Value):
     variant: str
-    score: float
+    score: float | None
     reason: Cause | None
     top: tuple[Placed, ...]
     exchanges: tuple[Exchange, ...]
 
 
 class Regression(Value):
-    """A query on which a variant lost to the baseline, with both rankings."""
+    """A query on which two variants differ, with both rankings."""
 
     query_id: str
     query: str = Field(repr=False)
     baseline: Side
     variant: Side
+
+
+class Overlap(Value):
+    """How far two variants agree, as means over the queries."""
+
+    variants: tuple[str, str]
+    same_first: float
+    similarity: float = Field(description="The share of results in common, averaged over depths.")
+
+
+class Judge(Value):
+    """A model that gave some of the grades."""
+
+    model: str
+    share: float = Field(description="Of the graded top results, those with its grade.")
+    checked: int = Field(description="Its pairs that have a person's or the data's own grade too.")
+    kappa: float | None = Field(description="Cohen's, on those pairs.")
+    agrees_poorly: bool
+    contestants: tuple[str, ...] = Field(description="The variants that rank with the same model.")
+
+
+class Recommendation(Value):
+    variant: str | None = Field(description="Null when the grades allow none.")
+    best: str | None = Field(None, description="The one with the highest mean within the limits.")
+    is_sure: bool = False
+    reasons: tuple[str, ...]
+    settings: str | None = Field(None, description="The variant's settings file, as TOML.")
+
+    @property
+    def headline(self) -> str:
+        if self.variant is None:
+            return "No recommendation yet."
+        choice = "Keep the first stage" if self.variant == FIRST_STAGE else f"Ship {self.variant}"
+        return f"{choice}." if self.is_sure else f"{choice} for now; the evidence is thin."
 
 
 class Report(Value):
@@ -182,7 +217,8 @@ class Report(Value):
     format: Literal[1, 2] = 2
     dataset: str
     options: Options
-    measure: str = Field(description="The main measure, on which comparisons rest.")
+    recommendation: Recommendation | None = None
+    measure: str | None = Field(description="On which comparisons rest. Null: there are no grades.")
     baseline: str
     query_count: int
     without_positive: tuple[str, ...] = Field(
@@ -192,9 +228,20 @@ class Report(Value):
     recall_curve: tuple[DepthPoint, ...]
     variants: tuple[Variant, ...]
     comparisons: tuple[Comparison, ...]
-    gate_failures: tuple[str, ...] | None = Field(description="Null: no gate. Empty: it passed.")
+    gate_failures: tuple[str, ...] | None = Field(description="Null: there is no gate.")
+    gate_doubts: tuple[str, ...] = Field((), description="Where it had too little evidence.")
+    judges: tuple[Judge, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
+    most_different: tuple[str, ...] = Field((), description="With no grades: queries to look at.")
     notes: tuple[str, ...]
     regressions: tuple[Regression, ...] = Field((), exclude=True, repr=False)
+    differences: tuple[Regression, ...] = Field((), exclude=True, repr=False)
+
+    @property
+    def gate(self) -> Literal["passed", "failed", "inconclusive"] | None:
+        if self.gate_failures is None:
+            return None
+        return "failed" if self.gate_failures else "inconclusive" if self.gate_doubts else "passed"
 
     def __getitem__(self, name: str) -> Variant:
         for variant in self.variants:

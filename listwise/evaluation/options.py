@@ -12,6 +12,8 @@ class Gate(Value):
     """A mean loss beyond this fails too, so that a small sample cannot wave a large one through."""
     variants: tuple[str, ...] = ()
     """By default, all but the baseline and the first stage."""
+    strict: bool = False
+    """Whether it also fails when there are too few queries to rule such a loss out."""
 
 
 class Options(Value):
@@ -30,6 +32,10 @@ class Options(Value):
     """A difference under this is too small to matter."""
     max_fallback_rate: float = Field(0.1, ge=0, le=1)
     """Beyond this, the figures describe the fallback more than the variant."""
+    max_cost: float | None = Field(None, ge=0)
+    """US dollars for a query, on average. Nothing dearer is recommended."""
+    max_latency: float | None = Field(None, gt=0)
+    """Seconds, at the 95th percentile. Nothing slower is recommended."""
     order_sensitivity: bool = False
     seed: int = 0
     concurrency: Count | None = None

@@ -13,6 +13,7 @@ from listwise.types.request import Candidate, Name, Query
 from listwise.types.values import Value, digest
 
 MEANINGS = ("unrelated", "on the topic", "answers in part", "answers fully")
+LOWEST_ANSWERING = 2
 _START = '{"format":'
 
 

@@ -27,6 +27,7 @@ from listwise.transport.ledger import Ledger, Origin
 from listwise.transport.waits import Waits
 from listwise.types.request import Request
 from listwise.types.result import CandidateCounts, Item, Result, Revisions, StageRecord
+from listwise.types.verdict import ScoreRange
 
 # Kept back from the deadline for each item that has to be built afterwards.
 _SECONDS_PER_ITEM = 20e-6
@@ -42,6 +43,8 @@ class Trace:
     after_policies: Sequence[Item]
     failure: ScorerFailure | None
     dooms_batch: bool
+    scale: ScoreRange
+    """Of the model's scores."""
 
 
 def revisions_under(revisions: Revisions, settings: RerankerSettings) -> Revisions:
@@ -166,7 +169,9 @@ class Pipeline:
             backups=[_record(each, each.depth) for each in outcomes.backups],
             reused=any(c.reused for each in (*stages, model) for c in each.calls),
         )
-        return Trace(result, before_policies, chain.items, model.failure, outcomes.dooms_batch)
+        return Trace(
+            result, before_policies, chain.items, model.failure, outcomes.dooms_batch, model.scale
+        )
 
 
 def _record(stage: StageOutcome, size: int) -> StageRecord:

@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from listwise import Reranker, ScorerFailure, UsageError
+from listwise import Reranker, ScorerFailure, UsageError, Verdict
 from listwise.evaluation import calibrate
 from listwise.policies import Scale, Threshold
 from listwise.testing import ScriptedScorer
 from tests.evaluation.samples import by_value, dataset, idle, line, lines, perfect
-from tests.support.helpers import llm
+from tests.support.helpers import Answering, llm
 from tests.support.server import answer
 
 TOP_TWO = {"d5": 1, "d4": 1}
@@ -90,3 +90,22 @@ def test_two_revisions_are_not_mixed(server):
     server.script.append(answer(model="another"))
     with pytest.raises(UsageError, match="model changed"):
         calibrate(dataset(lines()), Reranker(llm(server, prompt="score@1")), 0.9)
+
+
+def test_it_can_aim_at_keeping_the_answerable_queries():
+    judged = dataset(noisy(400))
+    found = calibrate(judged, perfect(), answerable=0.9)
+    assert 0.9 <= found.tuning.answerable_kept < 0.91
+    assert found.held_out.answerable_kept == pytest.approx(0.9, abs=0.06)
+    with pytest.raises(UsageError, match="one target"):
+        calibrate(judged, perfect(), 0.8, answerable=0.9)
+
+
+def test_the_threshold_is_shown_on_the_scale_of_score():
+    def logits(window):
+        return Verdict(scores={each: int(each[1:]) - 3.0 for each in window}, scale="logit")
+
+    found = calibrate(dataset(lines(10)), Reranker(Answering(logits)), 0.9)
+    best = Reranker(Answering(logits)).rerank("q", line(1)["candidates"]).items[0]
+    assert (found.min_score, found.on_score_scale) == (2, best.score)
+    assert "0.880797 as a score" in found.table().title

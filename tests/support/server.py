@@ -42,6 +42,8 @@ class Call:
     def perfect_answer(self):
         values = [int((re.findall(r"value=(\d+)", text) or [0])[0]) for text in self.passages]
         ranking = sorted(range(1, len(values) + 1), key=lambda label: -values[label - 1])
+        if '"grade"' in self.prompt:
+            return json.dumps({"grade": min(3, values[0])})
         if '"scores"' in self.prompt:
             scores = {str(label): min(1, value / 100) for label, value in enumerate(values, 1)}
             return json.dumps({"scores": scores})

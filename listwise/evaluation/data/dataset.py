@@ -32,6 +32,8 @@ class Dataset:
     documents: Mapping[str, Candidate] = field(default_factory=dict, repr=False)
     """The part of the corpus that is retrieved or judged."""
     provenance: Provenance = field(default_factory=Provenance, repr=False)
+    relevance_level: int = 1
+    """The lowest grade of a positive, unless one is given. On the scale of `label`, it is 2."""
 
     def __post_init__(self) -> None:
         if not self.cases:
@@ -65,11 +67,13 @@ class Dataset:
 
     @classmethod
     def _from_requests(cls, path: FilePath, source: DataSource, every_query: bool) -> Self:
-        added = AddedGrades(source)
+        added, lines = AddedGrades(source), read_requests(path)
+        read = list(lines) if added.query_ids() else lines
+        added.fit_to(line.judgments for _, line in read)
         cases: dict[str, Case] = {}
         ungraded: dict[str, Case] = {}
         left_out = repeats = 0
-        for place, line in read_requests(path):
+        for place, line in read:
             query_id, documents = line.query_id, {each.id: each for each in line.candidates}
             if query_id in cases or query_id in ungraded:
                 if not (line.judgments is None or query_id in ungraded):
@@ -94,7 +98,13 @@ class Dataset:
             _LAPSED: added.lapsed,
         }
         chosen, name = list((cases or ungraded).values()), Path(name_of(path)).name
-        return cls(chosen, name, tuple(_counted(counts)), provenance=added.provenance)
+        return cls(
+            chosen,
+            name,
+            tuple(_counted(counts)),
+            provenance=added.provenance,
+            relevance_level=added.relevance_level,
+        )
 
     @classmethod
     def _from_collection(cls, source: DataSource, notes: list[str], every_query: bool) -> Self:
@@ -103,6 +113,7 @@ class Dataset:
             raise UsageError("Name a file of requests, a collection's folder, or a run with --run.")
         added, (found, ties) = AddedGrades(source), read_as_trec_eval(run)
         given = read_qrels(qrels) if qrels else {}
+        added.fit_to(given.values())
         graded = dict.fromkeys([*given, *added.query_ids()]).keys()
         wanted = {**dict.fromkeys(graded), **found}.keys() if every_query or not graded else graded
         topics = read_queries(queries) if queries else {q: Topic(Query(text=q), {}) for q in wanted}
@@ -149,6 +160,7 @@ class Dataset:
             corpus=corpus,
             documents=documents,
             provenance=added.provenance,
+            relevance_level=added.relevance_level,
         )
 
 

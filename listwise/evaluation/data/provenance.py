@@ -1,11 +1,11 @@
 """Lays grades from several sources over each other, and remembers which of them a model gave."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from listwise.files.grades import Grade, read_grades, texts_digest
+from listwise.files.grades import LOWEST_ANSWERING, Grade, read_grades, texts_digest
 from listwise.files.relevance import read_qrels
 from listwise.files.sources import DataSource
 from listwise.types.request import Candidate, Query
@@ -35,6 +35,7 @@ class AddedGrades:
 
     def __init__(self, source: DataSource) -> None:
         self.provenance, self.lapsed = Provenance(), 0
+        self._is_yes_or_no, self.relevance_level = False, 1
         self._judged_by = source.judged_by
         self._added: defaultdict[str, list[Grade]] = defaultdict(list)
         if path := source.model_qrels:
@@ -48,6 +49,16 @@ class AddedGrades:
                 )
         for each in read_grades(source.grades) if source.grades else ():
             self._added[each.query_id].append(each)
+
+    def fit_to(self, given: Iterable[Mapping[str, int] | None]) -> None:
+        """Look at the data's own grades. Beside yes and no, a 3 must not outweigh a yes."""
+        scale = {grade for each in given if each for grade in each.values()} if self._added else {1}
+        self._is_yes_or_no = max(scale, default=0) == 1
+        highest = max(
+            (e.grade for row in self._added.values() for e in row if not e.texts), default=3
+        )
+        self._lowest_yes = 1 if highest == 1 else LOWEST_ANSWERING  # a model's qrels may be so too
+        self.relevance_level = 1 if scale else self._lowest_yes
 
     def documents_of(self, query_id: str) -> set[str]:
         return {each.doc_id for each in self._added.get(query_id, ())}
@@ -73,12 +84,13 @@ class AddedGrades:
         }
         for each in self._added.get(query_id, ()):
             known = each.texts and document(each.doc_id)
+            grade = int(each.grade >= self._lowest_yes) if self._is_yes_or_no else each.grade
             if known and texts_digest(query, known) != each.texts:
                 self.lapsed += 1
             elif each.by == "person":
-                trusted[each.doc_id] = each.grade
+                trusted[each.doc_id] = grade
             else:
-                by_model[each.doc_id] = ModelGrade(each.grade, each.name)
+                by_model[each.doc_id] = ModelGrade(grade, each.name)
         if by_model:
             self.provenance.trusted[query_id], self.provenance.by_model[query_id] = (
                 trusted,

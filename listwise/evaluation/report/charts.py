@@ -53,8 +53,15 @@ class _Axis:
 
 
 def quality_against_cost(report: Report) -> Chart:
-    title, cost_of = _cost_axis(report)
-    scores = [each.measures[report.measure] for each in report.variants]
+    return _quality_against(report, *_cost_axis(report))
+
+
+def quality_against_latency(report: Report) -> Chart:
+    return _quality_against(report, "Median seconds for a query", lambda each: each.latency_p50)
+
+
+def _quality_against(report: Report, title: str, cost_of: Callable[[Operation], float]) -> Chart:
+    scores = [each.measures[report.measure or ""] for each in report.variants]
     costs = [cost_of(each.operation) if each.operation else None for each in report.variants]
     costs[0] = 0.0  # the first stage
     x = _Axis([each * 1.05 for each in costs if each is not None], LEFT, RIGHT)
@@ -67,15 +74,12 @@ def quality_against_cost(report: Report) -> Chart:
 
 
 def _cost_axis(report: Report) -> tuple[str, Callable[[Operation], float]]:
-    """Money where every price is known, else tokens, else time."""
+    """Money where every price is known, and otherwise tokens."""
     operations = [each.operation for each in report.variants if each.operation]
-    billed, count = [each for each in operations if each.input_tokens], report.query_count
-    if billed and all(each.cost for each in billed):
+    count = report.query_count
+    if all(each.cost for each in operations if each.is_paid):
         return "US dollars for 1,000 queries", lambda each: (each.cost or 0) * 1000 / count
-    if billed:
-        return "Tokens for a query", lambda each: (each.input_tokens + each.output_tokens) / count
-    title = "Median seconds for a query" if operations else "The cost of a run file is not known"
-    return title, lambda each: each.latency_p50
+    return "Tokens for a query", lambda each: (each.input_tokens + each.output_tokens) / count
 
 
 def recall_curve(report: Report) -> Chart:
@@ -98,7 +102,9 @@ def recall_curve(report: Report) -> Chart:
 def per_query(report: Report) -> list[tuple[Comparison, Chart]]:
     """A bar for each query, from the worst loss to the best win, all charts on one scale."""
     baseline = report[report.baseline]
-    found = [differences(report[c.variant], baseline, report.measure) for c in report.comparisons]
+    found = [
+        differences(report[c.variant], baseline, report.measure or "") for c in report.comparisons
+    ]
     y = _Axis([-0.05, 0.05, *(each for row in found for each in row.values())], BOTTOM, TOP)
     width = (RIGHT - LEFT) / report.query_count
     charts = []

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from listwise.evaluation.findings import Report
 from listwise.evaluation.report import charts
-from listwise.evaluation.report.tables import remarks, tables
+from listwise.evaluation.report.tables import grounds, remarks, tables
 from listwise.storage import FilePath, write_atomically
 from listwise.text.safety import without_controls
 
@@ -24,7 +24,7 @@ def render_html(report: Report) -> str:
     )
     environment.globals["charts"] = charts
     page = environment.get_template("report.html").render(
-        report=report, tables=tables(report), remarks=remarks(report)
+        report=report, tables=tables(report), remarks=remarks(report), grounds=grounds(report)
     )
     return without_controls(page)
 

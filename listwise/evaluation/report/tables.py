@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from listwise.evaluation.findings import Report
+from listwise.evaluation.statistics.judges import caveats
 
 NOT_KNOWN = "-"
 _IDS_NAMED = 5
@@ -32,18 +33,30 @@ def dollars(value: float | None) -> str:
 def tables(report: Report) -> dict[str, Table]:
     """Those that have rows, by a short name, in reading order."""
     every = {
-        "quality": _quality(report),
-        "comparisons": _comparisons(report),
-        "candidates": _candidates(report),
-        "curve": _curve(report),
-        "conditional": _conditional(report),
         "reliability": _reliability(report),
         "spending": _spending(report),
-        "policies": _policies(report),
         "order": _order(report),
-        "slices": _slices(report),
     }
+    if measure := report.measure:
+        every = {
+            "quality": _quality(report),
+            "comparisons": _comparisons(report),
+            "candidates": _candidates(report),
+            "curve": _curve(report),
+            "conditional": _conditional(report, measure),
+            **every,
+            "policies": _policies(report, measure),
+            "slices": _slices(report, measure),
+        }
+    else:
+        every["agreement"] = _agreement(report)
     return {name: table for name, table in every.items() if table.rows}
+
+
+def grounds(report: Report) -> list[str]:
+    """What a reader must know beside the recommendation."""
+    reasons = report.recommendation.reasons if report.recommendation else ()
+    return [*reasons, *caveats(report.judges)]
 
 
 def remarks(report: Report) -> list[str]:
@@ -104,6 +117,19 @@ def _comparisons(report: Report) -> Table:
     )
 
 
+def _agreement(report: Report) -> Table:
+    return Table(
+        "Agreement",
+        f"Similarity is the share of the top {report.options.cutoff} in common, "
+        "with the first places counting most.",
+        ["Variants", "Same first result", "Similarity"],
+        [
+            [" and ".join(e.variants), percent(e.same_first), percent(e.similarity)]
+            for e in report.overlaps
+        ],
+    )
+
+
 def _candidates(report: Report) -> Table:
     shortlists = any(each.shortlist_recall is not None for each in report.variants)
     return Table(
@@ -128,7 +154,7 @@ def _curve(report: Report) -> Table:
     )
 
 
-def _conditional(report: Report) -> Table:
+def _conditional(report: Report, measure: str) -> Table:
     names = list(report.variants[0].measures)
     return Table(
         "Conditional",
@@ -139,7 +165,7 @@ def _conditional(report: Report) -> Table:
                 each.name,
                 str(each.conditional.queries),
                 *(figure(each.conditional.measures.get(name)) for name in names),
-                figure(each.conditional.first_stage.get(report.measure)),
+                figure(each.conditional.first_stage.get(measure)),
             ]
             for each in report.variants
         ],
@@ -176,7 +202,7 @@ def _spending(report: Report) -> Table:
             [
                 each.name,
                 *(f"{count:,}" for count in (work.calls, work.input_tokens, work.output_tokens)),
-                dollars(work.cost) if work.input_tokens else NOT_KNOWN,
+                dollars(work.cost) if work.is_paid else NOT_KNOWN,
                 f"{work.latency_p50:.2f}",
                 f"{work.latency_p95:.2f}",
             ]
@@ -186,8 +212,7 @@ def _spending(report: Report) -> Table:
     )
 
 
-def _policies(report: Report) -> Table:
-    measure = report.measure
+def _policies(report: Report, measure: str) -> Table:
     return Table(
         "Policies: coverage gained, relevance lost",
         f"The top {report.options.cutoff} before the policies and after them, as means.",
@@ -216,18 +241,22 @@ def _order(report: Report) -> Table:
                 for r in each.reorderings
             }
             rows += [
-                [f"{each.name}, {order}", figure(measures[report.measure]), *map(percent, rates)]
+                [
+                    f"{each.name}, {order}",
+                    figure(measures.get(report.measure or "")),
+                    *map(percent, rates),
+                ]
                 for order, (measures, *rates) in orders.items()
             ]
     return Table(
         "Order sensitivity",
         "The same candidates in another order. A model that reads them keeps its top results.",
-        ["Variant and input", report.measure, "Top kept", "Echoes", "Fell back"],
+        ["Variant and input", report.measure or "Quality", "Top kept", "Echoes", "Fell back"],
         rows,
     )
 
 
-def _slices(report: Report) -> Table:
+def _slices(report: Report, measure: str) -> Table:
     return Table(
         "Slices",
         f"{report.measure} by tag. They suggest where to look, and are not tested.",
@@ -236,7 +265,7 @@ def _slices(report: Report) -> Table:
             [
                 f"{across[0].tag}: {across[0].value}",
                 str(across[0].queries),
-                *(figure(each.measures[report.measure]) for each in across),
+                *(figure(each.measures[measure]) for each in across),
             ]
             for across in zip(*(variant.slices for variant in report.variants), strict=True)
         ],

@@ -11,6 +11,7 @@ from listwise.reranker import RerankerSettings, Trace
 from listwise.scorers.base import Scorer
 from listwise.types.request import Request
 from listwise.types.result import Call, Result
+from listwise.types.verdict import ScoreRange
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class QueryOutcome:
     before_policies: Sequence[str] = ()
     shortlisted: Sequence[str] = ()
     scores: Mapping[str, float] = field(default_factory=dict)
+    scale: ScoreRange = "unit"
     read: int = 0
     cut: int = 0
     seconds: float = 0.0
@@ -66,6 +68,7 @@ class QueryOutcome:
             before_policies=[item.id for item in items[: result.budgets.top_n]],
             shortlisted=[i.id for i in items if i.shortlist and i.shortlist.rank <= picked],
             scores={item.id: item.model_score for item in items if item.model_score is not None},
+            scale=seen.scale,
             read=sum(bool(item.seen or item.shortlist or item.backup) for item in items),
             cut=sum(item.truncated for item in items),
             seconds=_latency(settings, result),

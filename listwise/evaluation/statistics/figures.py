@@ -38,11 +38,14 @@ class Figures:
         self._lists = [
             QueryOutcome.given(c.first_stage).without(c.own_document).ranking for c in cases
         ]
-        self._first_stage = self.measures.score(cases, self._lists)
-        self._slices = _slices(cases, options.slices)
+        self._is_graded = any(case.judgments for case in cases)
+        self.measure = self.measures.main if self._is_graded else None
+        self._first_stage = self._score(list(map(QueryOutcome.given, self._lists)))
+        self._slices = _slices(cases, options.slices) if self._is_graded else {}
 
     def without_positive(self) -> list[str]:
-        return [c.id for c, wanted in zip(self._cases, self._positives, strict=True) if not wanted]
+        pairs = zip(self._cases, self._positives, strict=True)
+        return [case.id for case, wanted in pairs if self._is_graded and not wanted]
 
     def recall_curve(self, also_at: Iterable[int]) -> list[DepthPoint]:
         longest = max(map(len, self._lists))
@@ -55,7 +58,7 @@ class Figures:
                 ),
             )
             for depth in sorted({*_CURVE_DEPTHS, *also_at, longest})
-            if 0 < depth <= longest
+            if 0 < depth <= longest and self._is_graded
         ]
 
     def variant(
@@ -68,6 +71,8 @@ class Figures:
         results = [each.result for each in outcomes if each.result]
         answered = [each for each in results if each.calls and each.rerank_applied] or results
         shortlists = [each.shortlisted for each in outcomes]
+        best = self.measures.best_ndcg(cases, [each.offered for each in outcomes], depths)
+        has_effect = settings and settings.policies and self._is_graded
         return Variant(
             name=name,
             kind="reranker" if settings else "first_stage" if name == FIRST_STAGE else "run",
@@ -76,7 +81,7 @@ class Figures:
             depth=max(depths),
             candidate_recall=_mean(recalls),
             shortlist_recall=_mean(self._recalls(shortlists)) if any(shortlists) else None,
-            best_ndcg=fmean(self.measures.best_ndcg(cases, [o.offered for o in outcomes], depths)),
+            best_ndcg=fmean(best) if self._is_graded else None,
             conditional=Conditional(
                 queries=len(reachable),
                 measures=_means([scores[each] for each in reachable]),
@@ -88,7 +93,7 @@ class Figures:
                 for doc_id in outcome.ranking[: self._cutoff]
             ),
             operation=operation(outcomes, settings) if settings else None,
-            policies=self._effect(outcomes, settings) if settings and settings.policies else None,
+            policies=self._effect(outcomes, settings) if settings and has_effect else None,
             slices=[
                 Slice(
                     tag=tag,
@@ -160,6 +165,8 @@ class Figures:
         )
 
     def _score(self, outcomes: Sequence[QueryOutcome]) -> list[Scores]:
+        if not self._is_graded:  # zeros would be a claim about quality
+            return [{} for _ in outcomes]
         return self.measures.score(self._cases, [each.ranking for each in outcomes])
 
     def _recalls(self, pools: Sequence[Sequence[str]]) -> list[float | None]:

@@ -50,6 +50,7 @@ def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> O
     results = [each.result for each in asked if each.result]
     usages = [Usage.of(_as_if_live(result, settings), 0) for result in results]
     costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost]
+    is_paid = any(costs) or any(each.costs_money for each in settings.usual_scorers)
     causes = Counter(result.reason for result in results if result.reason)
     p50, p95 = np.percentile([each.seconds for each in asked] or [0.0], [50, 95])
     return Operation(
@@ -64,6 +65,7 @@ def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> O
         input_tokens=sum(usage.input_tokens for usage in usages),
         output_tokens=sum(usage.output_tokens for usage in usages),
         cost=None if None in costs else sum(filter(None, costs)) or None,
+        is_paid=is_paid,
         latency_p50=p50,
         latency_p95=p95,
     )

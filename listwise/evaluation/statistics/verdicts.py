@@ -8,7 +8,7 @@ from listwise.evaluation.options import Gate, Options
 from listwise.evaluation.statistics.significance import holm, paired_test, queries_needed
 
 # With fewer, a narrow interval shows only that the hard queries have not come up yet.
-_FEWEST_TO_CALL_EQUAL = 20
+FEWEST_TO_CALL_EQUAL = 20
 
 
 def differences(variant: Variant, baseline: Variant, measure: str) -> dict[int, float]:
@@ -23,8 +23,13 @@ def differences(variant: Variant, baseline: Variant, measure: str) -> dict[int, 
 
 
 def compare_all(
-    variants: Sequence[Variant], baseline: Variant, measure: str, options: Options
+    variants: Sequence[Variant],
+    baseline: Variant,
+    measure: str,
+    options: Options,
+    objection: str | None = None,
 ) -> list[Comparison]:
+    """An `objection` to the grades withholds every verdict."""
     others = [variant for variant in variants if variant is not baseline]
     tests = [
         paired_test([*differences(each, baseline, measure).values()], options.alpha)
@@ -35,6 +40,8 @@ def compare_all(
         finding, verdict = _unmeasured(variant, baseline, options) or _measured(
             test, p_value, baseline.name, options, len(others)
         )
+        if objection:
+            finding, verdict = "unreliable", f"No verdict: {objection}"
         left_out = len(variant.queries) - test.wins - test.ties - test.losses
         if left_out and finding != "unreliable":
             verdict += f" Queries left out for an outage: {left_out:,}."
@@ -75,7 +82,7 @@ def _measured(
     if p_value <= options.alpha:
         finding: Finding = "better" if test.difference > 0 else "worse"
         return finding, f"{finding.capitalize()} than {baseline}, by {size:.3f}."
-    if count >= _FEWEST_TO_CALL_EQUAL and max(map(abs, test.interval or [size])) < options.margin:
+    if count >= FEWEST_TO_CALL_EQUAL and max(map(abs, test.interval or [size])) < options.margin:
         return "no_difference", f"No different from {baseline}, to within {options.margin:g}."
     sought = max(size, options.margin)
     needed = queries_needed(test.spread, sought, options.alpha / comparisons)
@@ -89,10 +96,15 @@ def _measured(
     return "too_few_queries", f"Too few queries to tell it from {baseline}.{advice}"
 
 
-def gate_failures(comparisons: Sequence[Comparison], gate: Gate) -> list[str]:
-    failures = []
+def judge_gate(comparisons: Sequence[Comparison], gate: Gate) -> tuple[list[str], list[str]]:
+    """Its failures, and its doubts."""
+    failures, doubts = [], []
     for each in comparisons:
         if each.variant in gate.variants if gate.variants else each.variant != FIRST_STAGE:
+            count, worst = (
+                each.wins + each.ties + each.losses,
+                -min(each.interval or [each.difference]),
+            )
             if each.finding in ("worse", "unreliable"):
                 failures.append(f"{each.variant}: {each.verdict}")
             elif -each.difference > gate.max_drop:
@@ -100,4 +112,11 @@ def gate_failures(comparisons: Sequence[Comparison], gate: Gate) -> list[str]:
                     f"{each.variant}: It lost {-each.difference:.3f} on average, and max_drop "
                     f"is {gate.max_drop:g}."
                 )
-    return failures
+            elif each.finding == "too_few_queries" and (
+                count < FEWEST_TO_CALL_EQUAL or worst > gate.max_drop
+            ):
+                doubts.append(
+                    f"{each.variant}: With {count:,} queries, a loss of {gate.max_drop:g} cannot "
+                    "be ruled out."
+                )
+    return (failures + doubts, []) if gate.strict else (failures, doubts)

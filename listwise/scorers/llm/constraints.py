@@ -18,6 +18,8 @@ def reply_tokens(reply_format: ReplyFormat, count: int) -> int:
 def wire_schema(reply_format: ReplyFormat, count: int, *, bounded: bool) -> dict[str, Any]:
     """A schema in the subset that strict modes accept; none of them takes `uniqueItems`."""
     labels = range(1, count + 1)
+    if reply_format == "grade":
+        return _object({"grade": {"type": "integer", "enum": [0, 1, 2, 3]}})
     if reply_format == "scores":
         score = {"type": "number"} | ({"minimum": 0, "maximum": 1} if bounded else {})
         return _object({"scores": _object({str(label): score for label in labels})})
@@ -39,6 +41,8 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
 @lru_cache(maxsize=64)
 def grammar(reply_format: ReplyFormat, count: int) -> str | None:
     """A GBNF grammar that admits only valid replies, where one is small enough."""
+    if reply_format == "grade":
+        return 'root ::= "{\\"grade\\": " [0-3] "}"\n'
     if reply_format == "scores":
         # llama.cpp ignores a schema's bounds on fractions, so only a grammar holds the range.
         keys = [f'{", " if label > 1 else ""}"{label}": ' for label in range(1, count + 1)]

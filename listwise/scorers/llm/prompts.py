@@ -14,7 +14,7 @@ from listwise.types.values import Value, digest
 if TYPE_CHECKING:
     from jinja2 import Template
 
-ReplyFormat = Literal["ranking", "scores", "brackets"]
+ReplyFormat = Literal["ranking", "scores", "brackets", "grade"]
 
 # For a template that gives the instruction no place of its own. Recordings depend on these words.
 _INSTRUCTION_HEADING = (

@@ -17,6 +17,7 @@ from listwise.types.verdict import Verdict
 
 MAX_REPLY_CHARS = 1_000_000
 MAX_NESTING = 16
+TOP_GRADE = 3
 
 _FENCED = re.compile(r"```(?:[A-Za-z]*[ \t]*\r?\n|json)?(.*)```", re.DOTALL)
 _NOT_WORDS = re.compile(r"[{}]|<think>")  # part of another object, or an unfinished thought
@@ -34,12 +35,16 @@ def read_reply(
     if len(answer) > 4096 + 100 * len(ids):
         raise ScorerFailure("schema", "the answer is far too long")
     try:
-        (_Scores if reply_format == "scores" else _Ranking).model_validate(data)
+        _MODELS.get(reply_format, _Ranking).model_validate(data)
     except ValidationError:
         raise ScorerFailure("schema", _SHAPES[reply_format]) from None
     if isinstance(data, _Object) and len(data.keys_as_written) > 1:
         raise ScorerFailure("invalid_json", "a key is repeated")
 
+    if reply_format == "grade":
+        if not 0 <= data["grade"] <= TOP_GRADE:
+            raise ScorerFailure("bad_score", f"the grade is not from 0 to {TOP_GRADE}")
+        return Verdict(scores={ids[0]: data["grade"] / TOP_GRADE})
     by_label = {str(label): each for label, each in enumerate(ids, 1)}
     if reply_format == "scores":
         check_ids(data["scores"].keys_as_written, list(by_label))
@@ -60,7 +65,13 @@ class _Scores(Value):
     scores: dict[str, Any] = Field(min_length=1)
 
 
+class _Grade(Value):
+    grade: StrictInt
+
+
+_MODELS: dict[ReplyFormat, type[Value]] = {"scores": _Scores, "grade": _Grade}
 _SHAPES = {
+    "grade": 'it must hold only "grade", an integer',
     "ranking": 'it must hold only "ranking", an array of integer labels',
     "scores": 'it must hold only "scores", an object of labels and numbers',
     "brackets": "it must be only bracketed labels joined by >",
@@ -69,7 +80,7 @@ _SHAPES = {
 
 @cache
 def reply_schema(reply_format: ReplyFormat) -> Any:
-    name = "scores" if reply_format == "scores" else "ranking"
+    name = reply_format if reply_format in _MODELS else "ranking"
     return json.loads((SCHEMAS / f"reply-{name}.schema.json").read_bytes())
 
 

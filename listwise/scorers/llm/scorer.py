@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from listwise.errors import UsageError
 from listwise.runtime.threads import PerProcess
 from listwise.scorers.base import VisibleRequest
 from listwise.scorers.llm.profile import ModelProfile
-from listwise.scorers.llm.prompts import load_prompt
+from listwise.scorers.llm.prompts import ReplyFormat, load_prompt
 from listwise.scorers.llm.session import LLMSession, revisions_of
 from listwise.scorers.llm.settings import LLMSettings
 from listwise.scorers.llm.truncation import CountHistory
@@ -24,6 +25,7 @@ class LLM(RemoteScorer):
 
     max_window = 1000
     reads_instruction = True
+    replies: tuple[ReplyFormat, ...] = ("ranking", "scores", "brackets")
     settings_type, profile_type = LLMSettings, ModelProfile
     settings: LLMSettings
 
@@ -31,7 +33,12 @@ class LLM(RemoteScorer):
     def __init__(self, model: str, **settings: Any) -> None:
         super().__init__(model, **settings)
         self.prompt = load_prompt(self.settings.prompt)
-        self.gives_scores = self.prompt.reply == "scores"
+        if self.prompt.reply not in self.replies:
+            raise UsageError(
+                f"The prompt {self.prompt} asks for the reply {self.prompt.reply!r}, and here it "
+                f"must be {' or '.join(map(repr, self.replies))}."
+            )
+        self.gives_scores = self.prompt.reply in ("scores", "grade")
         self._counts: PerProcess[CountHistory] = PerProcess()
 
     def connect(self) -> Client:

@@ -63,8 +63,9 @@ def test_inline_judgments(tmp_path):
     assert judged.notes == ("Queries left out for having no judgments: 1.",)
     with pytest.raises(UsageError, match=r"j\.jsonl:2: the query 'q1' appears again"):
         Dataset.load(write_lines(path, [line(1), line(1)]))
-    with pytest.raises(UsageError, match='no line has "judgments"'):
-        Dataset.load(write_lines(path, [line(1, judgments=None)]))
+    log = Dataset.load(write_lines(path, [line(n, judgments=None) for n in (1, 2, 1)]))
+    assert (len(log.cases), log.has_grades) == (2, False)
+    assert log.notes == ("Lines left out for repeating an earlier query: 1.",)
 
 
 def trec_evals_ndcg(qrels, run):

@@ -64,7 +64,8 @@ def test_the_page_shows_the_exact_exchange_and_keeps_text_as_text(server, tmp_pa
 @pytest.mark.parametrize("records", [lines(1, 1), [line(1, candidates=[])], lines(2, judgments={})])
 @pytest.mark.parametrize("reranker", [None, idle()])
 def test_the_page_copes_with_next_to_nothing(records, reranker):
-    assert "End to end" in Page(render_html(evaluate(dataset(records), reranker))).texts
+    texts = Page(render_html(evaluate(dataset(records), reranker))).texts
+    assert ("End to end" if records[0]["judgments"] else "No recommendation yet.") in texts
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ def test_released_prompts_never_change():
 
 DIGESTS = {
     "brackets@1": "f60321a91e90538f8671ff79f06d7fb9",
+    "grade@1": "dee9e258a7546c0e1853c52a497beebf",
     "rank@1": "e80d6e772013ab5b2328704a0d17434e",
     "score@1": "1730b9c32ff7be0905a5c82a0a009b1d",
 }

@@ -1,0 +1,218 @@
+"""`listwise label`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from listwise.cli.clobbering import check_writable
+from listwise.cli.console import FELL_BACK, err, progress
+from listwise.cli.options import with_settings, with_source
+from listwise.cli.outputs import Overwrite
+from listwise.errors import REMEDIES, Cause, UsageError, checking
+from listwise.files.grades import GradeWriter, read_grades
+from listwise.files.sources import DataSource
+from listwise.reranker import Reranker
+from listwise.scorers.keys import kind_in
+from listwise.scorers.llm.judge import Judge
+from listwise.settings import Settings
+from listwise.storage import files_read
+from listwise.text.fields import View
+
+if TYPE_CHECKING:
+    from listwise.evaluation.labelling.pool import Pair
+    from listwise.evaluation.study import Study
+
+
+def _people(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="People")
+
+
+@with_settings
+@with_source
+def label(
+    settings: Settings,
+    source: DataSource,
+    sheet: Annotated[Path | None, _people("Write a CSV for people to fill in.")] = None,
+    from_sheet: Annotated[Path | None, _people("Read a filled-in CSV back.")] = None,
+    by: Annotated[str | None, _people("Who filled it in. By default the file's name.")] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Grade this many of each ranking. By default 10.")
+    ] = None,
+    pairs: Annotated[
+        int | None, typer.Option(min=0, help="Stop at this many new pairs, the most telling first.")
+    ] = None,
+    check: Annotated[
+        int, typer.Option(min=0, help="Add this many graded pairs, to compare people and a model.")
+    ] = 0,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count calls and cost.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Grade the top results that have no grade: with an LLM (--model), or by a sheet for people.
+
+    DATA is an experiment file, whose variants are pooled. With plain requests or a collection,
+    the first stage and the cross-encoder are. Run it again to resume. Exits with 3 if some failed.
+    """
+    from listwise.cli.reporting import progress_bars, show_estimate
+    from listwise.evaluation.labelling import pool
+    from listwise.evaluation.labelling.judging import most_spent_on
+    from listwise.evaluation.labelling.sheet import write_sheet
+
+    if sum(map(bool, (sheet, from_sheet, settings.model))) != 1:
+        raise UsageError("Say who grades, with one of --model, --sheet and --from-sheet.")
+    is_dry = dry_run or bool(from_sheet)
+    with _study_of(source, settings, top, is_dry) as (study, grades, calls), ExitStack() as stack:
+        if from_sheet:
+            _read_back(from_sheet, by or from_sheet.name, study, grades, dry_run)
+            return
+        if sheet:
+            check_writable([sheet], [*files_read(), grades], overwrite)
+        fields = _fields_for_graders(study, settings)
+        judge = (
+            None
+            if sheet
+            else stack.enter_context(_judge(settings, study, fields, None if dry_run else calls))
+        )
+        checks = pool.pairs_to_check(study, "model" if judge else "person", check)
+        if dry_run:
+            most = [*checks, *pool.most_pairs(study)[:pairs]]
+            show_estimate(
+                study.estimate() | ({"The judge": most_spent_on(judge, most)} if judge else {})
+            )
+            err.print(f"At most {len(most):,} pairs would be graded.")
+            return
+        if judge:
+            judge.warm_up()  # a missing key should not wait for the variants
+        with progress_bars() as tell:
+            chosen = [*pool.ungraded_pairs(study, study.rankings(tell))[:pairs], *checks]
+        if not chosen:
+            err.print("No pair is left to grade. --check 50 asks for a second opinion on 50.")
+        elif sheet:
+            write_sheet(sheet, chosen, View(fields))
+            err.print(
+                f"Wrote {len(chosen):,} pairs to {sheet}. Read it back with --from-sheet.",
+                soft_wrap=True,
+            )
+        elif judge:
+            _grade(judge, chosen, grades)
+
+
+@contextmanager
+def _study_of(
+    source: DataSource, settings: Settings, top: int | None, is_dry: bool
+) -> Iterator[tuple["Study", Path, Path | None]]:
+    """The variants to pool, the grades file, and a folder for the judge's calls."""
+    from listwise.evaluation import Dataset, Experiment, Options
+    from listwise.evaluation.study import Study
+
+    chosen: dict[str, Any] = {"order_sensitivity": False, "gate": None} | (
+        {"cutoff": top} if top else {}
+    )
+    if source.path and source.path.suffix == ".toml":
+        if other := {name for name, given in source if given} - {"path"}:
+            raise UsageError(f"An experiment names its own data, so set {min(other)} in its file.")
+        experiment = Experiment.from_file(source.path, every_query=True)
+        experiment = replace(experiment, options=experiment.options.model_copy(update=chosen))
+        with experiment.study(dry=is_dry) as study:
+            yield _with_text(study), experiment.grades, experiment.recordings / "judge"
+        return
+    if not (grades := source.grades):
+        raise UsageError("Name the file that keeps the grades, as in --grades grades.jsonl.")
+    given: Any = dict(source) | {"grades": grades if grades.exists() else None}
+    dataset = Dataset.load(**given, every_query=True)
+    shared: Any = {
+        name: getattr(settings, name) for name in ("fields", "filters", "depth", "cross_encoder")
+    }
+    with Settings(**shared).build() as usual:
+        yield _with_text(Study(dataset, usual, Options(**chosen))), grades, None
+
+
+def _with_text(study: "Study") -> "Study":
+    if not study.dataset.has_text:
+        raise UsageError("Grading needs the texts: name the corpus and the queries too.")
+    return study
+
+
+def _fields_for_graders(study: "Study", settings: Settings) -> tuple[str, ...]:
+    """Unless they are named, only those that every variant may see."""
+    if settings.fields != Settings().fields or not study.rerankers:
+        return settings.fields
+    first, *others = (each.settings.fields for each in study.rerankers.values())
+    return tuple(name for name in first if all(name in each for each in others))
+
+
+def _judge(
+    settings: Settings, study: "Study", fields: Sequence[str], calls: Path | None
+) -> Reranker:
+    if kind_in(dict(settings)) != "llm":
+        raise UsageError("Grading needs an LLM; name one with --model.")
+    own = Judge.settings_type.model_fields.keys() - {"kind"}
+    keys = {name: given for name, given in settings if name in own and given is not None}
+    if calls and not (settings.record or settings.replay):
+        keys["record"] = calls
+    filters = settings.filters if settings.filters != Settings().filters else study.filters
+    with checking("The judge"):
+        judge = Judge(**{"prompt": "grade@1"} | keys)
+    return Reranker(judge, fields=fields, filters=filters, deadline=settings.deadline)
+
+
+def _grade(judge: Reranker, pairs: Sequence["Pair"], path: Path) -> None:
+    from listwise.evaluation.labelling.judging import grades_from
+    from listwise.evaluation.report.tables import dollars
+
+    failures: Counter[Cause | None] = Counter()
+    cost = 0.0
+    with GradeWriter(path) as writer, progress() as bar:
+        for result, grade in bar.track(
+            grades_from(judge, pairs), len(pairs), description="Grading"
+        ):
+            cost += result.usage.cost or 0
+            if grade:
+                writer.add(grade)
+            else:
+                failures[result.reason] += 1
+    paid = f", for {dollars(cost)}" if cost else ""
+    err.print(
+        f"Added {len(pairs) - failures.total():,} model-labelled grades to {path}{paid}.",
+        soft_wrap=True,
+    )
+    for cause, count in failures.most_common():
+        why = f"{cause}. {REMEDIES[cause]}" if cause else "the judge's filters hide them."
+        err.print(f"Pairs left without a grade: {count:,}, for {why}", style="yellow")
+    if failures:
+        raise typer.Exit(FELL_BACK)
+
+
+def _read_back(sheet: Path, name: str, study: "Study", path: Path, dry_run: bool) -> None:
+    from listwise.evaluation.labelling.pool import every_pair
+    from listwise.evaluation.labelling.sheet import read_sheet
+
+    filled = read_sheet(sheet)
+    with checking("--by"):
+        found = [
+            e.graded(filled[e.key], "person", name) for e in every_pair(study) if e.key in filled
+        ]
+    if filled and not found:
+        raise UsageError(f"{sheet} was made for other queries or passages than these.")
+    latest = {
+        (e.query_id, e.doc_id): e
+        for e in (read_grades(path) if path.exists() else ())
+        if e.by == "person"
+    }
+    new = [each for each in found if latest.get((each.query_id, each.doc_id)) != each]
+    if new and not dry_run:
+        with GradeWriter(path) as writer:
+            for each in new:
+                writer.add(each)
+    err.print(
+        f"{'Would add' if dry_run else 'Added'} {len(new):,} grades to {path}.", soft_wrap=True
+    )
+    if lost := len(filled) - len(found):
+        err.print(
+            f"Rows left out because their pair has changed or is gone: {lost:,}.", style="yellow"
+        )
+        raise typer.Exit(FELL_BACK)

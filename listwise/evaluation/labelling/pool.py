@@ -1,0 +1,92 @@
+"""Chooses the pairs of a query and a passage that are worth grading."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from listwise.evaluation.data.case import Case
+from listwise.evaluation.study import Study
+from listwise.files.grades import Grade, texts_digest
+from listwise.types.request import Candidate
+from listwise.types.values import digest
+
+Grader = Literal["person", "model"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    case: Case
+    document: Candidate
+
+    @property
+    def key(self) -> str:
+        """It begins with a letter, so that no spreadsheet takes it for a number or a date."""
+        return f"p{digest([self.case.id, self.document.id, self._texts])[:16]}"
+
+    @property
+    def _texts(self) -> str:
+        return texts_digest(self.case.asked.query, self.document)
+
+    def graded(self, grade: int, by: Grader, name: str, prompt: str | None = None) -> Grade:
+        ids = {"query_id": self.case.id, "doc_id": self.document.id}
+        return Grade(**ids, grade=grade, by=by, name=name, prompt=prompt, texts=self._texts)
+
+
+def ungraded_pairs(study: Study, rankings: Mapping[str, Sequence[Sequence[str]]]) -> list[Pair]:
+    """The top of every ranking. First come those whose grade would move the variants most apart."""
+    found: list[tuple[float, float, str, Pair]] = []
+    for position, case in enumerate(study.cases):
+        tops = [each[position][: study.options.cutoff] for each in rankings.values()]
+        for doc_id in {each for top in tops for each in top} - case.judgments.keys():
+            if document := study.visible.document(case, doc_id):
+                # What the place counts for in nDCG.
+                weights = [1 / math.log2(e.index(doc_id) + 2) if doc_id in e else 0 for e in tops]
+                pair = Pair(case, document)
+                found.append((min(weights) - max(weights), -max(weights), pair.key, pair))
+    return [each[-1] for each in sorted(found, key=lambda each: each[:-1])]
+
+
+def pairs_to_check(study: Study, by: Grader, count: int) -> list[Pair]:
+    """A fair sample of those that only the other kind of grader has graded."""
+    provenance = study.dataset.provenance
+
+    def lacks_grade(case: Case, doc_id: str) -> bool:
+        if by == "person":
+            return provenance.model_of(case.id, doc_id) is not None
+        return doc_id not in provenance.by_model.get(case.id, ())
+
+    pairs = (
+        Pair(case, document)
+        for case in (study.cases if count else ())
+        for doc_id in case.judgments
+        if lacks_grade(case, doc_id) and (document := study.visible.document(case, doc_id))
+    )
+    return sorted(pairs, key=lambda each: each.key)[:count]
+
+
+def every_pair(study: Study) -> Iterator[Pair]:
+    """Whatever could have been pooled. No variant has to run for this."""
+    given = study.given_rankings()
+    for position, case in enumerate(study.cases):
+        ranked = (doc_id for each in given.values() for doc_id in each[position])
+        for doc_id in dict.fromkeys([*ranked, *case.judgments]):
+            if document := study.visible.document(case, doc_id):
+                yield Pair(case, document)
+
+
+def most_pairs(study: Study) -> list[Pair]:
+    """As many as could be pooled, and as long, without running any variant."""
+    known = ungraded_pairs(study, study.given_rankings())
+    taken = {(each.case.id, each.document.id) for each in known}
+    for case in study.cases:
+        others = [
+            c
+            for c in case.request.candidates
+            if c.id not in case.judgments and (case.id, c.id) not in taken
+        ]
+        others.sort(key=lambda each: -len(each.text))
+        known += (
+            Pair(case, each) for each in others[: study.options.cutoff * len(study.rerankers)]
+        )
+    return known

@@ -1,0 +1,80 @@
+"""A CSV for people to fill in. A key stands for each pair, so that no ID can be mangled."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from listwise.errors import UsageError
+from listwise.evaluation.labelling.pool import Pair
+from listwise.files.grades import MEANINGS
+from listwise.storage import write_atomically
+from listwise.text.cutting import GAP
+from listwise.text.excerpts import best_first
+from listwise.text.fields import View
+from listwise.text.safety import for_terminal, join_fields, plain
+
+_KEY = "pair (format 1)"
+_GRADE = f"grade: {' / '.join(f'{n} {meaning}' for n, meaning in enumerate(MEANINGS))}"
+# A spreadsheet's cell holds 32,767 characters, and nobody reads that many.
+_CELL_CHARS = 8000
+# Where the list separator is a semicolon, a spreadsheet starts a cell after one of those too.
+_FORMULA_START = re.compile(r"(^|[;\t\n]\s*)(?=\"*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def write_sheet(path: Path, pairs: Iterable[Pair], view: View) -> None:
+    text = io.StringIO()
+    sheet = csv.writer(text, quoting=csv.QUOTE_ALL)
+    sheet.writerow([_KEY, _GRADE, "query", "passage"])
+    for pair in pairs:
+        query = pair.case.asked.query
+        asked = "\n".join(filter(None, [view.query(query), query.instruction]))
+        passage = join_fields(view.passage(pair.document).fields)
+        if len(passage) > _CELL_CHARS:
+            passage = best_first(passage, query.text, _CELL_CHARS, GAP)[:_CELL_CHARS] + GAP
+        sheet.writerow([pair.key, "", _as_text(asked[:_CELL_CHARS]), _as_text(passage)])
+    write_atomically(path, "\ufeff" + text.getvalue())  # the mark tells Excel that it is UTF-8
+
+
+def _as_text(cell: str) -> str:
+    return _FORMULA_START.sub(r"\1'", plain(cell))
+
+
+def read_sheet(path: Path) -> dict[str, int]:
+    """Grades by key. Rows may be sorted, deleted or left blank, and columns moved or added."""
+    grades: dict[str, int] = {}
+    for place, key, cell in _rows(path):
+        if not (found := re.fullmatch(r"([0-3])([.,]0+)?", cell)):
+            raise UsageError(f"{place}: the grade {for_terminal(cell, 40)!r} is not 0, 1, 2 or 3.")
+        if not key:
+            raise UsageError(f"{place}: this row has a grade, and its pair has been erased.")
+        if grades.setdefault(key, int(found[1])) != int(found[1]):
+            raise UsageError(f"{place}: this pair has another grade further up.")
+    return grades
+
+
+def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
+    """Those that have a grade."""
+    try:
+        # Only keys and grades are read, and they are the same in any encoding that Excel picks.
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        for separator in ",;\t":
+            rows = csv.reader(io.StringIO(text), delimiter=separator)
+            if columns := _columns(next(rows, [])):
+                for number, row in enumerate(rows, 2):
+                    key, grade = (row[each].strip() if each < len(row) else "" for each in columns)
+                    if grade:
+                        yield f"{path}, row {number}", key.lower(), grade
+                return
+    except (OSError, csv.Error) as error:
+        raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
+    raise UsageError(
+        f"{path}: the first row must name the columns 'pair' and 'grade'. Keep the sheet's "
+        "headings, and save it as CSV."
+    )
+
+
+def _columns(headings: list[str]) -> tuple[int, int] | None:
+    names = [re.split(r"[ :(]", each.strip().lower())[0] for each in headings]
+    return (names.index("pair"), names.index("grade")) if {"pair", "grade"} <= {*names} else None
