@@ -11,6 +11,7 @@ from listwise.cli import (
     evaluate,
     experiment,
     explain,
+    fixtures,
     label,
     prompts,
     rerank,
@@ -34,6 +35,7 @@ app.command()(label.label)
 app.command()(explain.explain)
 app.command()(calibrate.calibrate)
 app.command()(doctor.doctor)
+app.command()(fixtures.fixtures)
 app.command()(serve.serve)
 app.add_typer(prompts.app, name="prompts")
 

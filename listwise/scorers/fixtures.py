@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from listwise.errors import Cause, ReplayMiss
 from listwise.scorers.base import Defaults
 from listwise.transport.recording import Fixture, Recording
+from listwise.transport.supervision import supervision
 from listwise.types.values import digest
 from listwise.types.verdict import Passage
 
@@ -76,9 +77,12 @@ def openings_of(passages: Iterable[Passage]) -> list[tuple[str, int, str]]:
 
 
 def read_endpoint(recording: Recording, model: str) -> EndpointFixture | None:
-    stored = recording.read(EndpointFixture, f"endpoint-{digest(model)}")
+    stored = recording.read_cached(EndpointFixture, f"endpoint-{digest(model)}")
     if stored is None and recording.replaying:
         others = sorted(repr(e.model) for e in recording.read_all(EndpointFixture, "endpoint"))
         held = ", ".join(others) or "nothing"
-        raise ReplayMiss(f"{recording.folder} has no recording of {model!r}; it holds {held}.")
+        hint = " Run pytest with --listwise-record." if supervision() else ""
+        raise ReplayMiss(
+            f"{recording.folder} has no recording of {model!r}; it holds {held}.{hint}"
+        )
     return stored

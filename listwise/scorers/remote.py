@@ -4,6 +4,7 @@ To add one, subclass `RemoteScorer` and `RemoteSession`, and list it in `registr
 """
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
-from listwise.errors import ScorerFailure, UsageError, checking
+from listwise.errors import ReplayMiss, ScorerFailure, UsageError, checking
 from listwise.runtime.loops import SHARED_LOOP
 from listwise.runtime.threads import PerProcess, in_thread
 from listwise.scorers.base import (
@@ -43,6 +44,7 @@ from listwise.transport.connection import (
 from listwise.transport.ledger import Account, Ledger, deadline_passed
 from listwise.transport.recording import Recording
 from listwise.transport.retrying import Retrier
+from listwise.transport.supervision import supervision
 from listwise.transport.target import Target
 from listwise.types.declaring import Folder, flag, settings_from
 from listwise.types.result import Revisions
@@ -90,6 +92,26 @@ class RemoteScorer(Scorer):
         self._memory: PerProcess[Memory] = PerProcess()
 
     @property
+    def recording(self) -> Recording | None:
+        """Its own, unless a test run has taken over. One meant for tests is left alone."""
+        own, supervisor = self.own_recording, supervision()
+        if not (supervisor and supervisor.scorers) or (own and own.is_for_tests):
+            return own
+        folder = supervisor.place(supervisor.scorers / self._folder_name())
+        return Recording(folder, supervisor.mode == "replay")
+
+    @recording.setter
+    def recording(self, own: Recording | None) -> None:
+        self.own_recording = own
+
+    def _folder_name(self) -> str:
+        """One for each endpoint, since fixtures know a model only by its name."""
+        target = self.settings
+        # A server may offer chat and reranking under one name. Users' folders depend on this name.
+        endpoint = [target.model, target.service, target.url, self.profile_type.__name__]
+        return f"{re.sub(r'[^A-Za-z0-9]+', '-', target.model)[:40]}-{digest(endpoint)[:12]}"
+
+    @property
     def memory(self) -> Memory:
         return self._memory.get(Memory)
 
@@ -120,6 +142,8 @@ class RemoteScorer(Scorer):
     def open(self, request: VisibleRequest) -> "RemoteSession": ...
 
     def connection(self) -> Connection:
+        if (supervisor := supervision()) and supervisor.scorers and self.replaying:
+            raise ReplayMiss(f"{self!r} is replaying for a test, so it cannot reach its server.")
         return self._connection.get(lambda: Connection(self.connect(), self.settings))
 
     def stored(self) -> EndpointFixture | None:

@@ -10,8 +10,9 @@ import difflib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
 from listwise.errors import REPLY_CAUSES, ReplayMiss, ScorerFailure, checking
 from listwise.storage import read_json, write_atomically
@@ -19,6 +20,7 @@ from listwise.text.safety import for_terminal
 from listwise.transport.attempts import Attempt, CallFailed, Interrupted, Question, Reply
 from listwise.transport.ledger import Account
 from listwise.transport.retrying import Carrier, Retrier
+from listwise.transport.supervision import supervision
 from listwise.types.values import Value
 
 T = TypeVar("T")
@@ -80,6 +82,12 @@ class Recording:
 
     folder: Path
     replaying: bool
+    is_supervised: bool = False
+    """Whether the test run chose the folder."""
+
+    @property
+    def is_for_tests(self) -> bool:
+        return self.replaying or self.is_supervised
 
     async def ask(self, question: Question[T], retrier: Retrier[T], live: Carrier | None) -> T:
         """Answer from the folder. With a `live` connection, ask what it lacks, and store that."""
@@ -109,35 +117,62 @@ class Recording:
     def has_answer(self, input_digest: str) -> bool:
         return (self.folder / f"call-{input_digest}.json").is_file()
 
+    def note_if_held(self, input_digest: str) -> None:
+        """Count a question's file as used, though its answer came from elsewhere."""
+        for name in (f"call-{input_digest}", f"failed-{input_digest}"):
+            if (self.folder / f"{name}.json").is_file():
+                self._use(name)
+
     def find(self, input_digest: str) -> CallsFixture | None:
         """The attempts at a question, by the `input_digest` of its first call."""
         answered = self.read(CallsFixture, f"call-{input_digest}")
         return answered or self.read(CallsFixture, f"failed-{input_digest}")
 
     def read(self, kind: type[F], name: str) -> F | None:
-        path = self.folder / f"{name}.json"
-        if not path.is_file():
+        path = self._use(name)
+        return read_fixture(kind, path) if path.is_file() else None
+
+    def read_cached(self, kind: type[F], name: str) -> F | None:
+        """For a file that every request needs. It is read again only when it has changed."""
+        if not (path := self._use(name)).is_file():
             return None
-        with checking(f"{path} is not a fixture that this version can read"):
-            return kind.model_validate(read_json(path))
+        stat = path.stat()
+        return cast(F, _read_once(kind, path, (stat.st_ino, stat.st_mtime_ns, stat.st_size)))
 
     def read_all(self, kind: type[F], *prefixes: str) -> Iterator[F]:
         paths = sorted(path for each in prefixes for path in self.folder.glob(f"{each}-*.json"))
-        return filter(None, (self.read(kind, path.stem) for path in paths))
+        return (read_fixture(kind, path) for path in paths if path.is_file())
 
     def write(self, fixture: Fixture | None, name: str) -> None:
         """None deletes the file."""
-        path = self.folder / f"{name}.json"
+        path = self._use(name)
         if fixture:
             text = json.dumps(fixture.model_dump(mode="json"), indent=2, ensure_ascii=False)
             write_atomically(path, text + "\n")
         elif path.is_file():
             path.unlink(missing_ok=True)
 
+    def _use(self, name: str) -> Path:
+        """Noted even if there is no such file, since its absence decides a replay too."""
+        path = self.folder / f"{name}.json"
+        if supervisor := supervision():
+            supervisor.note("file", str(path))
+        return path
+
     def _nearest(self, request: dict[str, Any]) -> dict[str, Any] | None:
         wanted, stored = set(_lines(request)), self.read_all(CallsFixture, "call", "failed")
         requests = (attempt.request for each in stored for attempt in each.attempts[:1])
         return min(requests, key=lambda each: len(wanted ^ set(_lines(each))), default=None)
+
+
+def read_fixture(kind: type[F], path: Path) -> F:
+    with checking(f"{path} is not a fixture that this version can read"):
+        return kind.model_validate(read_json(path))
+
+
+@lru_cache(maxsize=64)
+def _read_once(kind: type[Fixture], path: Path, version: object) -> Fixture:
+    return read_fixture(kind, path)
 
 
 def _lines(request: dict[str, Any]) -> list[str]:
