@@ -43,5 +43,5 @@ def adopt_drafts(journal: Journal) -> None:
     for old in sorted(new, key=lambda each: not new[each].is_file()):  # deletions come last
         if new[old].is_file():
             write_atomically(old, read_text(new[old]))
-        else:
+        elif not old.name.startswith("endpoint-"):  # a skipped test's calls may depend on it
             old.unlink(missing_ok=True)

@@ -76,7 +76,7 @@ class Pruning:
         needed = {each.resolve() for each in journal.used | reserved}
         return sorted(
             path
-            for folder in self._folders()
+            for folder in set(self._folders())
             for path in folder.rglob("*.json")
             if path.resolve() not in needed
             and (kind := kind_of_fixture(path))

@@ -38,7 +38,7 @@ _NARROWING = {
 class SupervisedRun:
     def __init__(self, config: pytest.Config, options: Any, asked: Collection[str]) -> None:
         self._config, self._root = config, config.rootpath.resolve()
-        self._prunes, self._narrowed = "prune" in asked, _narrowed_by(config, options)
+        self._prunes = "prune" in asked
         self._lines: list[str] = []
         outer, run = supervision(), os.environ.get("PYTEST_XDIST_TESTRUNUID", "")
         if outer and outer.run != run:  # a worker of pytest-xdist joins its controller
@@ -51,7 +51,8 @@ class SupervisedRun:
                 scratch=scratch,
                 mode="afresh" if "record-afresh" in asked else "record" if records else "replay",
                 scorers=self._root / FIXTURES / BY_SCORER if "replay" in asked else None,
-                keeps_endpoints=bool(self._narrowed),  # the other tests' calls depend on them
+                # The calls of the tests that are left out depend on them.
+                keeps_endpoints=bool(_narrowed_by(config, options)),
                 test=f"{SHARED}::start-up",
                 run=run,
             )
@@ -136,7 +137,7 @@ class SupervisedRun:
             write_records(folder, before, after)
         if not self._prunes:
             return True
-        if reason := self._narrowed or failure or _gap_in(journal):
+        if reason := _narrowed_by(self._config, self._config.option) or failure or _gap_in(journal):
             self._lines.append(f"Nothing was pruned, because {reason}.")
             return False
         self._prune(journal, after)
@@ -153,6 +154,8 @@ class SupervisedRun:
         pruning = Pruning(journal, covers_scorers, ini("python_files"), ini("norecursedirs"))
         live = pruning.live_records(after)
         unused = pruning.unused(live)
+        if stored != live:
+            self._lines += describe_changes(stored, live)
         write_records(folder, stored, live)
         for path in unused:
             delete(path)

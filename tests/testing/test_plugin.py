@@ -6,6 +6,8 @@ import subprocess
 
 import pytest
 
+from listwise import RerankAPI, Reranker
+from listwise.transport import recording
 from tests.support.helpers import ROOT, run_python
 from tests.support.server import Server, error, scoring
 
@@ -40,7 +42,8 @@ class Project:
 
     def queries(self):
         calls = self.root.glob("listwise_fixtures/by-scorer/*/call-*.json")
-        return sorted(json.loads(e.read_text())["attempts"][0]["request"]["query"] for e in calls)
+        requests = (json.loads(each.read_text())["attempts"][0]["request"] for each in calls)
+        return sorted(each["query"] for each in requests if "query" in each)
 
 
 @pytest.fixture
@@ -193,6 +196,20 @@ def test_a_module_folder_of_format_1_replays_and_is_pruned(project):
         "  llm = listwise_llm('smollm2-135m', base_url=URL)\n"
         f"  assert Reranker(llm).rerank({request['query']!r}, {request['candidates']!r}).calls"
     )
+    for kind in ("lessons", "request", "stage"):
+        (folder / f"{kind}-{'0' * 32}.json").write_text(json.dumps({"format": 2, "kind": kind}))
     project.run("--listwise-prune")
     assert sorted(each.name.split("-")[0] for each in folder.iterdir()) == ["call", "endpoint"]
     project.run()
+
+
+def test_the_endpoint_file_is_read_once_until_it_changes(server, tmp_path, monkeypatch):
+    Reranker(RerankAPI("m", base_url=server.url, record=tmp_path)).rerank("q", ["a", "b"])
+    [endpoint], read, read_json = tmp_path.glob("endpoint-*"), [], recording.read_json
+    monkeypatch.setattr(recording, "read_json", lambda path: read.append(path) or read_json(path))
+    reranker = Reranker(RerankAPI("m", base_url=server.url, replay=tmp_path))
+    for expected in (1, 2):
+        endpoint.write_text(endpoint.read_text() + "\n")
+        for _ in range(3):
+            reranker.rerank("q", ["a", "b"])
+        assert read.count(endpoint) == expected
