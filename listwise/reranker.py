@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, Self
@@ -24,6 +24,7 @@ from listwise.types.request import (
     CandidateLike,
     IdentityLike,
     QueryLike,
+    Request,
     RequestLike,
     as_request,
 )
@@ -32,6 +33,9 @@ from listwise.types.values import as_count
 from listwise.types.verdict import LIGHT_COUNT
 
 __all__ = ["Reranker", "RerankerSettings", "Trace"]
+
+OBSERVERS: list[Callable[["Reranker", Request, Result], None]] = []
+"""Each is shown every ranking in this process. The pytest plugin adds one while it records."""
 
 _warm: PerProcess[WeakValueDictionary[int, "Reranker"]] = PerProcess()
 
@@ -155,6 +159,8 @@ class Reranker:
         describe(reason=result.reason, candidates=result.budgets.received, **vars(result.usage))
         with self._counters.lock():
             self._counters.get(telemetry.Counters).add(result)
+        for observe in OBSERVERS:
+            observe(self, trace.request, result)
         if failure and in_batch and trace.dooms_batch:
             raise BatchStopped(failure.cause, failure.detail, result)
         if failure and self.settings.on_failure == "raise" and result.ordered_by != "backup":

@@ -38,6 +38,7 @@ _LAG = Lag()
 class Trace:
     """A result, with what it leaves out. The two lists do not end at `top_n`."""
 
+    request: Request
     result: Result
     before_policies: Sequence[Item]
     after_policies: Sequence[Item]
@@ -170,7 +171,13 @@ class Pipeline:
             reused=any(c.reused for each in (*stages, model) for c in each.calls),
         )
         return Trace(
-            result, before_policies, chain.items, model.failure, outcomes.dooms_batch, model.scale
+            request,
+            result,
+            before_policies,
+            chain.items,
+            model.failure,
+            outcomes.dooms_batch,
+            model.scale,
         )
 
 

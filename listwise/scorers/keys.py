@@ -140,8 +140,8 @@ def keys_of(scorer: Scorer) -> dict[str, Any]:
     table: dict[str, Any] = settings.model_dump() | {"kind": kinds[type(scorer)]}
     if isinstance(scorer, RemoteScorer):
         scorer.settings.refuse_secrets("Storing")
-    if scorer.recording:
-        table["replay" if scorer.replaying else "record"] = str(scorer.recording.folder)
+        if own := scorer.own_recording:
+            table["replay" if own.replaying else "record"] = str(own.folder)
     return table
 
 

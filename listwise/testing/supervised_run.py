@@ -11,6 +11,7 @@ from typing import Any
 import pytest
 
 from listwise.errors import UsageError
+from listwise.reranker import OBSERVERS
 from listwise.testing.afresh import adopt_drafts, trouble_in_drafts
 from listwise.testing.changes import describe_changes
 from listwise.testing.journal import Journal
@@ -24,7 +25,7 @@ from listwise.testing.records import (
     read_records,
     write_records,
 )
-from listwise.testing.watching import watch_rankings
+from listwise.testing.watching import note_ranking
 from listwise.text.safety import for_terminal, without_controls
 from listwise.transport.supervision import Supervision, supervise, supervision
 
@@ -60,8 +61,8 @@ class SupervisedRun:
         config.add_cleanup(lambda: supervise(outer))
         self._keeps_records = self._prunes or self.supervisor.mode != "replay"
         if self._keeps_records:
-            watch_rankings(patch := pytest.MonkeyPatch())
-            config.add_cleanup(patch.undo)
+            OBSERVERS.append(note_ranking)
+            config.add_cleanup(lambda: OBSERVERS.remove(note_ranking))
 
     @contextmanager
     def _on_behalf_of(self, test: str) -> Iterator[None]:

@@ -1,35 +1,12 @@
 """Notes each ranking that a recorded scorer had a part in."""
 
-from typing import Any
-
-import pytest
-
-from listwise.reranker import Reranker, Trace
+from listwise.reranker import Reranker
 from listwise.testing.records import Ranking
 from listwise.text.fields import View
 from listwise.text.safety import for_terminal
 from listwise.transport.supervision import supervision
-from listwise.types.request import Request, RequestLike, as_request
+from listwise.types.request import Request
 from listwise.types.result import Result
-
-
-def watch_rankings(patch: pytest.MonkeyPatch) -> None:
-    """Every way of reranking opens one pipeline and finishes it. This only looks on."""
-    open_pipeline = Reranker._open
-
-    def opening(reranker: Reranker, given: RequestLike, *more: Any) -> Any:
-        pipeline = open_pipeline(reranker, request := as_request(given), *more)
-        finish = pipeline.finish
-
-        def finishing(outcomes: Any) -> Trace:
-            trace = finish(outcomes)
-            note_ranking(reranker, request, trace.result)
-            return trace
-
-        vars(pipeline)["finish"] = finishing
-        return pipeline
-
-    patch.setattr(Reranker, "_open", opening)
 
 
 def note_ranking(reranker: Reranker, request: Request, result: Result) -> None:
