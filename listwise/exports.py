@@ -7,7 +7,7 @@ from listwise.reranker import Reranker
 from listwise.schedules import Consensus, Dealt, Schedule, Sliding
 from listwise.scorers.base import Scorer
 from listwise.scorers.llm import LLM
-from listwise.scorers.local import CrossEncoder
+from listwise.scorers.local import CrossEncoder, LateInteraction
 from listwise.scorers.rerank_api import RerankAPI
 from listwise.settings import Settings
 from listwise.transport.retrying import Retries

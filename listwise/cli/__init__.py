@@ -12,6 +12,7 @@ from listwise.cli import (
     experiment,
     explain,
     fixtures,
+    index,
     label,
     prompts,
     rerank,
@@ -34,6 +35,7 @@ app.command()(experiment.experiment)
 app.command()(label.label)
 app.command()(explain.explain)
 app.command()(calibrate.calibrate)
+app.command()(index.index)
 app.command()(doctor.doctor)
 app.command()(fixtures.fixtures)
 app.command()(serve.serve)

@@ -11,7 +11,7 @@ from listwise.types.result import Cut
 from listwise.types.verdict import USAGE_FIELDS, Verdict
 
 # Far beyond any real logit, and unlike a test for infinity it is safe on a 400-digit integer.
-_RANGES = {"unit": (0, 1), "logit": (-1e30, 1e30)}
+_RANGES = {"unit": (0, 1), "logit": (-1e30, 1e30), "maxsim": (-1e30, 1e30)}
 
 
 def check_verdict(verdict: object, ids: Sequence[str]) -> Verdict:

@@ -11,7 +11,7 @@ from listwise.types.result import Cut
 LIGHT_COUNT = 128
 USAGE_FIELDS = {"input_tokens": Integral, "output_tokens": Integral, "cost": Real}
 
-ScoreRange = Literal["unit", "logit"]
+ScoreRange = Literal["unit", "logit", "maxsim"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Verdict:
     """A judgment of one window: its IDs best first, or a score for each ID, or both.
 
     Scores lie in [0, 1] on the "unit" scale, and are any finite numbers on the "logit" scale.
+    So are those on the "maxsim" scale, which is for late interaction's sums of similarities.
     A scorer that pays for its calls can report what this one used; `cost` is in US dollars.
     """
 
@@ -57,5 +58,8 @@ def to_unit(score: float, scale: ScoreRange) -> float:
     """Map a model's score into [0, 1], keeping its order."""
     if scale == "unit":
         return score
+    if scale == "maxsim":
+        # A sum of 32 cosines, as a rule. Unlike a sigmoid, this keeps larger sums apart too.
+        return 0.5 + math.atan((score - 16) / 8) / math.pi
     odds = math.exp(-abs(score))
     return 1 / (1 + odds) if score >= 0 else odds / (1 + odds)

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from listwise.errors import UsageError
 from listwise.runtime.threads import PerProcess
@@ -12,8 +13,19 @@ from listwise.scorers.local.hub_failures import why_download_failed
 from listwise.scorers.local.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL
 
 _CONFIG = "config.json"
+_MODULES = "modules.json"
+SAVED_SETTINGS = "config_sentence_transformers.json"
+TRUNK_SETTINGS = "sentence_bert_config.json"
 
 _downloading: PerProcess[None] = PerProcess()
+
+
+class Module(NamedTuple):
+    """A step after the trunk, in sentence-transformers' layout."""
+
+    kind: str
+    path: str
+    config: dict[str, Any]
 
 
 class Checkpoint:
@@ -54,19 +66,88 @@ class Checkpoint:
         path = self.find(filename)
         return json.loads(path.read_bytes()) if path else {}
 
+    @cached_property
+    def has_saved_settings(self) -> bool:
+        """Without a list of modules, sentence-transformers reads none of its own files."""
+        return not self._is_known_plain and self.may_have(_MODULES)
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        _, *listed = self.read_json(_MODULES) if self.has_saved_settings else [None]
+        if any(".." in (path := Path(each["path"])).parts or path.anchor for each in listed):
+            raise UsageError(f"The {_MODULES} of {self.name!r} points outside the model's folder.")
+        return [
+            Module(
+                each["type"].rpartition(".")[2],
+                each["path"],
+                self.read_json(f"{each['path']}/{_CONFIG}"),
+            )
+            for each in listed
+        ]
+
+    def module_weights(self) -> list[Path]:
+        """The files of those modules that have weights."""
+        return [
+            path
+            for module in self.modules
+            if module.kind not in ("Pooling", "LogitScore")
+            and (
+                path := self.find(f"{module.path}/model.safetensors")
+                or self.find(f"{module.path}/pytorch_model.bin")
+            )
+        ]
+
+    def saved(self, filename: str) -> Any:
+        """One of sentence-transformers' own settings files."""
+        return (
+            self.read_json(filename) if self.has_saved_settings and self.may_have(filename) else {}
+        )
+
+    def saved_prompt(self) -> str:
+        """The text that goes with every query."""
+        saved = self.saved(SAVED_SETTINGS)
+        return str((saved.get("prompts") or {}).get(saved.get("default_prompt_name")) or "")
+
+    def has_chat_template(self) -> bool:
+        if self._is_known_plain:
+            return False
+        in_config = self.read_json("tokenizer_config.json").get("chat_template")
+        return bool(in_config) or self.may_have("chat_template.jinja")
+
+    def mask_token(self) -> str:
+        token = self.read_json("tokenizer_config.json").get("mask_token") or "[MASK]"
+        return str(token["content"] if isinstance(token, dict) else token)
+
+    @property
+    def _is_known_plain(self) -> bool:
+        return self.name in (ENGLISH_MODEL, MULTILINGUAL_MODEL)
+
     def token_limit(self, positions: int) -> int:
         """The most tokens that the model takes, given how many positions it can tell apart."""
         declared = self.read_json("tokenizer_config.json").get("model_max_length")
+        declared = self.saved(TRUNK_SETTINGS).get("max_seq_length") or declared
         return int(min(positions, declared or positions))
 
     def check_is_cross_encoder(self) -> None:
         """Refuse, before its weights are downloaded, a model whose scores would mean nothing."""
         architectures = self.config.get("architectures") or []
-        if architectures and not any(
+        if self.modules:
+            last = self.modules[-1]
+            if last.kind == "LogitScore":
+                return
+            if last.config.get("module_output_name") != "scores":
+                raise self.no_head()
+            labels = last.config["out_features"]
+        elif (
+            any(each.endswith("ForCausalLM") for each in architectures) and self.has_chat_template()
+        ):
+            return
+        elif architectures and not any(
             each.endswith("ForSequenceClassification") for each in architectures
         ):
             raise self.no_head()
-        labels = len(self.config.get("id2label") or ()) or self.config.get("num_labels", 2)
+        else:
+            labels = len(self.config.get("id2label") or ()) or self.config.get("num_labels", 2)
         if labels > 2:
             raise UsageError(
                 f"{self.name!r} has {labels} labels. Name a model trained for reranking: "
@@ -76,7 +157,8 @@ class Checkpoint:
     def no_head(self) -> UsageError:
         return UsageError(
             f"{self.name!r} has no sequence classification head, so it cannot score a pair. "
-            "Name a cross-encoder, not an embedding model or a language model."
+            "Name a cross-encoder, not an embedding model or a language model. For a ColBERT "
+            "model, use LateInteraction."
         )
 
     def _from_hub(self, filename: str, revision: str | None) -> Path | None:
@@ -115,27 +197,9 @@ def _without_telemetry() -> Iterator[None]:
             constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
-def saved_prompt(checkpoint: Checkpoint) -> str:
-    """The text that goes before every query. Refuses a model that needs more than that."""
-    if checkpoint.name in (ENGLISH_MODEL, MULTILINGUAL_MODEL):  # known to be plain
-        return ""
-    in_config = checkpoint.read_json("tokenizer_config.json").get("chat_template")
-    if in_config or checkpoint.may_have("chat_template.jinja"):
-        raise needs_template(checkpoint)
-    if not checkpoint.may_have("modules.json"):  # without it, sentence-transformers reads no prompt
-        return ""
-    if len(checkpoint.read_json("modules.json")) > 1:
-        raise UsageError(
-            f"{checkpoint.name!r} passes its scores through further modules, which are not "
-            "supported. Name a plain sequence classifier."
-        )
-    saved = checkpoint.read_json("config_sentence_transformers.json")
-    return str((saved.get("prompts") or {}).get(saved.get("default_prompt_name")) or "")
-
-
 def needs_template(checkpoint: Checkpoint) -> UsageError:
     return UsageError(
-        f"{checkpoint.name!r} needs a chat template around the query and the passage, which is not "
-        "supported, and its scores would be wrong without one. Name a model that reads a plain "
-        "pair of texts, such as one of the BERT family."
+        f"{checkpoint.name!r} needs a chat template that places the query and the document, and "
+        "its scores would be wrong without one. Name a model, or a later revision of this one, "
+        "that was saved as a reranker by sentence-transformers."
     )

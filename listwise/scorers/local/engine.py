@@ -1,150 +1,124 @@
-"""A loaded cross-encoder: its model, its tokenizer and the threads that run them."""
+"""What every loaded model has: threads that requests share, a queue for them, and its pace."""
 
-import functools
 import time
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, TypeVar
 
 from listwise.errors import UsageError
 from listwise.runtime.threads import Stop, in_thread
-from listwise.scorers.local.checkpoint import Checkpoint, needs_template, saved_prompt
-from listwise.scorers.local.cores import usable_cores
-from listwise.scorers.local.onnx_model import OnnxModel, obstacle_to_onnx
-from listwise.scorers.local.pairs import PairTokenizer
-from listwise.scorers.local.reading import Reader
-from listwise.scorers.local.settings import CrossEncoderSettings, KeepPart
-from listwise.scorers.local.torch_model import TorchModel
 from listwise.scorers.local.workers import Workers
 from listwise.transport.admission import Admission, Booking
 from listwise.transport.pace import Pace
-from listwise.types.result import Cut, Revisions
-from listwise.types.verdict import Passage, Verdict
+from listwise.types.result import Revisions
+from listwise.types.verdict import Passage
 
-_CHARS_OF_OVERHEAD = 20
+T = TypeVar("T")
+
+CHARS_PER_TOKEN = 4
+CHARS_OF_OVERHEAD = 20
+
+
+class Model(Protocol):
+    weights_digest: str
+    max_tokens: int
+    threads: int
+    batch_size: int
+    """The most passages, and below about the most text, worth giving it at once."""
+    batch_chars: int
 
 
 class Engine:
-    def __init__(self, name: str, settings: CrossEncoderSettings) -> None:
-        try:
-            checkpoint = Checkpoint(name, settings.revision)
-            checkpoint.check_is_cross_encoder()
-            self._prompt = saved_prompt(checkpoint)
-            self._model = _open_model(checkpoint, settings)
-            self._tokenizer = PairTokenizer(self._model.tokenizer)
-        except UsageError:
-            raise
-        except Exception as error:  # tokenizers and onnxruntime raise no narrower type
+    def __init__(self, name: str, model: Model, precision: str, max_tokens: int | None, usual: int):
+        self.max_tokens = max_tokens or min(usual, model.max_tokens)
+        if self.max_tokens > model.max_tokens:
             raise UsageError(
-                f"Cannot load {name!r} ({type(error).__name__}: {error}). "
-                "Check that its files are whole and belong together, or download them again."
-            ) from error
-        if not self._tokenizer.separates_texts:
-            raise needs_template(checkpoint)
-        self._max_tokens = settings.max_tokens or self._model.max_tokens
-        if self._max_tokens > self._model.max_tokens:
-            raise UsageError(
-                f"{name!r} reads at most {self._model.max_tokens} tokens; "
+                f"{name!r} reads at most {model.max_tokens} tokens; "
                 "lower max_tokens or leave it out."
             )
-        self._workers = Workers(self._model.threads)
+        self.threads = model.threads
+        self._batch_size, self._batch_chars = model.batch_size, model.batch_chars
+        self.workers = Workers(model.threads)
         self.queue = Admission(Pace(proportional=True))
         self.revisions = Revisions(
             model=name,
-            weights_digest=self._model.weights_digest[:32],
-            precision=settings.precision,
+            weights_digest=model.weights_digest[:32],
+            precision=precision,
             tokenizer=name,
-            context_tokens=self._max_tokens,
-            context_source="user" if settings.max_tokens else "model",
-            settings={"max_tokens": self._max_tokens}
-            | ({"saved_prompt": self._prompt} if self._prompt else {}),
+            context_tokens=self.max_tokens,
+            context_source="user" if max_tokens else "model",
+            settings={"max_tokens": self.max_tokens},
         )
-
-    async def score(
-        self, query: str, passages: Sequence[Passage], keep: KeepPart, booking: Booking | None
-    ) -> Verdict:
-        scores: dict[str, float] = {}
-        cuts: dict[str, Cut] = {}
-        query_truncated = False
-        timings: list[tuple[int, float]] = []
-
-        @functools.cache
-        def reader() -> Reader:
-            # Built by a worker, because it tokenises the query.
-            return Reader(self._tokenizer, query, self._max_tokens, keep, self._prompt)
-
-        def score_batch(batch: Sequence[Passage], stop: Stop) -> None:
-            nonlocal query_truncated
-            started = time.monotonic()
-            readings = [reader().read(passage.fields) for passage in batch]
-            pairs = [pair for reading in readings for pair in reading.pairs]
-            relevances = map(_relevance, self._model.logits(pairs, stop))
-            for passage, reading in zip(batch, readings, strict=True):
-                scores[passage.id] = max(islice(relevances, len(reading.pairs)))
-                if reading.cut:
-                    cuts[passage.id] = reading.cut
-                if reading.query_truncated:
-                    query_truncated = True
-            size = sum(self.size_of(query, passage) for passage in batch)
-            timings.append((size, (time.monotonic() - started) / self._model.threads))
-            if booking:
-                booking.share_done += size / booking.size
-            if not self.queue.pace.expect(size):  # others are waiting to learn it
-                self.queue.pace.note(*timings[-1])
-
-        batches = (
-            await in_thread(self._batches, passages)
-            if len(passages) > 1000
-            else self._batches(passages)
-        )
-        try:
-            await self._workers.run(score_batch, batches, booking.priority if booking else 0.0)
-        finally:
-            if timings:
-                sizes, seconds = zip(*timings, strict=True)
-                self.queue.pace.note(sum(sizes), sum(seconds))
-        return Verdict(
-            scores={passage.id: scores[passage.id] for passage in passages},
-            scale="logit",
-            cuts={passage.id: cuts[passage.id] for passage in passages if passage.id in cuts},
-            query_truncated=query_truncated,
-        )
-
-    def size_of(self, query: str, passage: Passage) -> int:
-        """Characters that the model reads, roughly. Its time grows with them."""
-        return min(len(query) + _chars(passage), 4 * self._max_tokens) + _CHARS_OF_OVERHEAD
 
     def close(self) -> None:
-        self._workers.close()
+        self.workers.close()
+
+    async def batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
+        """Longest first and smaller towards the end, so that the threads finish together."""
+        if len(passages) > 1000:
+            return await in_thread(self._batches, passages)
+        return self._batches(passages)
 
     def _batches(self, passages: Sequence[Passage]) -> list[list[Passage]]:
-        """Longest first and smaller towards the end, so that the threads finish together."""
-        model = self._model
-        waiting = sorted(passages, key=_chars)
+        waiting = sorted(passages, key=chars_of)
         batches = []
         while waiting:
             size = min(
-                model.batch_size,
-                model.batch_chars // max(_chars(waiting[-1]), 1),
-                len(waiting) // model.threads,
+                self._batch_size,
+                self._batch_chars // max(chars_of(waiting[-1]), 1),
+                len(waiting) // self.threads,
             )
             batches.append([waiting.pop() for _ in range(max(size, 1))])
         return batches
 
 
-def _open_model(checkpoint: Checkpoint, settings: CrossEncoderSettings) -> OnnxModel | TorchModel:
-    if settings.on_cpu:
-        obstacle = obstacle_to_onnx(checkpoint)
-        if obstacle is None:
-            return OnnxModel(checkpoint, settings.precision, settings.threads or usable_cores())
-        if settings.precision == "int8":
-            raise UsageError(f"{checkpoint.name!r} cannot run in int8, as {obstacle}; use fp32.")
-    return TorchModel(checkpoint, settings.device or "cpu")
+class Job:
+    """One request's work on an engine. It keeps the booking and the engine's pace up to date."""
+
+    def __init__(self, engine: Engine, booking: Booking | None) -> None:
+        self._engine, self._booking = engine, booking
+        self._timings: list[tuple[int, float]] = []
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._timings:
+            sizes, seconds = zip(*self._timings, strict=True)
+            self._engine.queue.pace.note(sum(sizes), sum(seconds))
+
+    async def run(
+        self, step: Callable[[T, Stop], int], items: Sequence[T], alone: bool = False
+    ) -> None:
+        """A step returns the size of what it did. One that runs `alone` leaves threads idle."""
+        booking, pace = self._booking, self._engine.queue.pace
+        threads = 1 if alone else self._engine.threads
+
+        def timed(item: T, stop: Stop) -> None:
+            started = time.monotonic()
+            if not (size := step(item, stop)):
+                return
+            self._timings.append(timing := (size, (time.monotonic() - started) / threads))
+            if booking:
+                booking.share_done = min(1.0, booking.share_done + size / booking.size)
+            if not pace.expect(size):  # others are waiting to learn it
+                pace.note(*timing)
+
+        await self._engine.workers.run(timed, items, booking.priority if booking else 0.0)
 
 
-def _chars(passage: Passage) -> int:
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:  # tokenizers and onnxruntime raise no narrower type
+        raise UsageError(
+            f"Cannot load {name!r} ({type(error).__name__}: {error}). "
+            "Check that its files are whole and belong together, or download them again."
+        ) from error
+
+
+def chars_of(passage: Passage) -> int:
     return sum(map(len, passage.fields.values()))
-
-
-def _relevance(logits: Sequence[float]) -> float:
-    """The one logit, or the log-odds of the second label of two."""
-    return logits[0] if len(logits) == 1 else logits[1] - logits[0]

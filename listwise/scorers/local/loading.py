@@ -2,15 +2,17 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from listwise.errors import ScorerFailure
 from listwise.runtime.threads import PerProcess, in_background
-from listwise.scorers.local.settings import CrossEncoderSettings
 
 if TYPE_CHECKING:
     from listwise.scorers.local.engine import Engine
+
+E = TypeVar("E", bound="Engine")
 
 # A download that failed is not tried again by every request.
 _RETRY_SECONDS = 30.0
@@ -19,23 +21,21 @@ _RETRY_SECONDS = 30.0
 _STALL_SECONDS = 2.0
 
 
-class EngineLoader:
-    def __init__(self, name: str, settings: CrossEncoderSettings) -> None:
-        self.name, self._settings = name, settings
-        self._engine: PerProcess[Engine] = PerProcess()
-        self._background: PerProcess[Future[Engine | Exception]] = PerProcess()
+class EngineLoader(Generic[E]):
+    def __init__(self, build: Callable[[str, Any], E], name: str, settings: object) -> None:
+        self._build, self.name, self._settings = build, name, settings
+        self._engine: PerProcess[E] = PerProcess()
+        self._background: PerProcess[Future[E | Exception]] = PerProcess()
         self._retry_at = 0.0
 
     @property
-    def engine(self) -> "Engine | None":
+    def engine(self) -> E | None:
         return self._engine.value
 
-    def load(self) -> "Engine":
-        from listwise.scorers.local.engine import Engine
+    def load(self) -> E:
+        return self._engine.get(lambda: self._build(self.name, self._settings))
 
-        return self._engine.get(lambda: Engine(self.name, self._settings))
-
-    async def wait(self, seconds: float) -> "Engine":
+    async def wait(self, seconds: float) -> E:
         """Load in the background. If time runs out, the work goes on for later requests."""
         if self._retry_at and time.monotonic() > self._retry_at:
             self._retry_at = 0.0
@@ -62,7 +62,7 @@ class EngineLoader:
         if engine := self._engine.take():
             engine.close()
 
-    def _try_to_load(self) -> "Engine | Exception":
+    def _try_to_load(self) -> E | Exception:
         try:
             return self.load()
         except Exception as error:

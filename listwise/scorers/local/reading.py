@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from listwise.scorers.local.pairs import Pair, PairTokenizer
 from listwise.scorers.local.settings import KeepPart
@@ -11,12 +12,20 @@ from listwise.text.cutting import MAX_CHARS_PER_TOKEN, Cutter
 from listwise.types.result import Cut
 
 MAX_CHUNKS = 8
-_CHUNK_OVERLAP = 0.25
 # A regular expression holds the interpreter's lock, and with it the event loop, while it runs.
 _BLOCK_CHARS = 50_000
 
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _LONG_GAP = re.compile(r"\s{41,}")
+
+
+class Chunking(NamedTuple):
+    most: int
+    overlap: float
+    """The least share of a chunk that the next one repeats."""
+
+
+_FOR_PAIRS = Chunking(MAX_CHUNKS, overlap=0.25)
 
 
 @dataclass(frozen=True)
@@ -38,12 +47,13 @@ class Reader:
         max_tokens: int,
         keep: KeepPart,
         prompt: str = "",
+        chunking: Chunking = _FOR_PAIRS,
     ) -> None:
         self._tokenizer = tokenizer
-        self._keep = keep
+        self._keep, self._chunking = keep, chunking
         self._room = max_tokens - tokenizer.control_tokens
         self._max_chars = self._room * MAX_CHARS_PER_TOKEN
-        query = _tokenisable(query)
+        query = tokenisable(query)
         self._query, self._query_length = self._leading_tokens(prompt + query, self._max_chars)
         self._cutter = Cutter(
             tokenizer.count,
@@ -53,7 +63,7 @@ class Reader:
         )
 
     def read(self, fields: Mapping[str, str]) -> Reading:
-        fields = {name: _tokenisable(value) for name, value in fields.items()}
+        fields = {name: tokenisable(value) for name, value in fields.items()}
         tokens, length = self._leading_tokens(_join(fields), self._max_chars)
         query = self._query[: self._query_share(length)]
         room = self._room - len(query)
@@ -111,8 +121,8 @@ class Reader:
         header, header_length = self._leading_tokens(_join(headers), self._max_chars)
         header = header[: room // 3]
         size = room - len(header)
-        stride = math.ceil(size * (1 - _CHUNK_OVERLAP))
-        capacity = size + stride * (MAX_CHUNKS - 1)
+        stride = math.ceil(size * (1 - self._chunking.overlap))
+        capacity = size + stride * (self._chunking.most - 1)
 
         text = fields["text"]
         if self._cutter.measure(text, capacity) > capacity:
@@ -135,7 +145,7 @@ def _join(fields: Mapping[str, str]) -> str:
     return " ".join(value for value in fields.values() if value)
 
 
-def _tokenisable(text: str) -> str:
+def tokenisable(text: str) -> str:
     """Change only what would crash a tokenizer or hide the rest: the model has its own cleaning."""
     return "".join(_LONG_GAP.sub(" ", _SURROGATE.sub("\ufffd", block)) for block in _blocks(text))
 

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
 from listwise.errors import UsageError, needs_extra
 from listwise.runtime.threads import Stop
-from listwise.scorers.local.checkpoint import Checkpoint
+from listwise.scorers.local.chat import PASSAGE, QUERY, ChatTemplate
+from listwise.scorers.local.checkpoint import TRUNK_SETTINGS, Checkpoint, needs_template
+from listwise.scorers.local.onnx.weights import Array
 from listwise.scorers.local.pairs import Pair
 
 _GPU_BATCH_SIZE = 32
@@ -34,6 +37,7 @@ class TorchModel:
 
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         _fetch_tokenizer(checkpoint)
+        checkpoint.saved(TRUNK_SETTINGS)  # fetched for sentence-transformers to read
         with needs_extra("sentence-transformers"):
             import torch
             from sentence_transformers import CrossEncoder
@@ -46,38 +50,46 @@ class TorchModel:
                 "Install a build of torch for that device, or leave device out."
             ) from error
         weights = _fetch_weights(checkpoint)
-        self.weights_digest = _digest(weights)
-        loaded = CrossEncoder(
+        self.weights_digest = _digest([*weights, *checkpoint.module_weights()])
+        self._loaded = loaded = CrossEncoder(
             str(checkpoint.folder),
             device=device,
             local_files_only=True,
             trust_remote_code=False,
             model_kwargs={"dtype": torch.float32},
-        )
-        self._network = loaded.model.eval()
-        if not _has_stored_head(self._network, weights):
+        ).eval()
+        self._network = loaded.model
+        if len(loaded) == 1 and not _has_stored_head(self._network, weights):
             raise checkpoint.no_head()
         self._padding_id = loaded.tokenizer.pad_token_id
+        self._pads_left = loaded.tokenizer.padding_side == "left"
         self._takes_types = "token_type_ids" in loaded.tokenizer.model_input_names
         self.tokenizer = Tokenizer.from_str(loaded.tokenizer.backend_tokenizer.to_str())
         self.max_tokens = checkpoint.token_limit(_positions(self._network))
-        can_batch = device != "cpu" and self._padding_id is not None
+        self.chat = _chat_template(checkpoint, loaded, self.tokenizer)
+        # A decoder's classifier finds a text's last token by the padding ID in its config.
+        can_pad = self._padding_id is not None and (
+            len(loaded) > 1 or self._network.config.pad_token_id == self._padding_id
+        )
+        can_batch = device != "cpu" and can_pad
         self.batch_size = _GPU_BATCH_SIZE if can_batch else 1
 
-    def logits(self, pairs: Sequence[Pair], stop: Stop) -> list[list[float]]:
+    def outputs(self, pairs: Sequence[Pair], stop: Stop) -> list[Array]:
         logits = []
         for start in range(0, len(pairs), self.batch_size):
             stop.check()
             logits += self._run(pairs[start : start + self.batch_size])
         return logits
 
-    def _run(self, pairs: Sequence[Pair]) -> list[list[float]]:
+    def _run(self, pairs: Sequence[Pair]) -> list[Array]:
         import torch
 
         longest = max(len(pair.ids) for pair in pairs)
 
         def padded(rows: list[Sequence[int]], filler: int) -> object:
-            filled = [[*row, *[filler] * (longest - len(row))] for row in rows]
+            gaps = [[filler] * (longest - len(row)) for row in rows]
+            sides = (gaps, rows) if self._pads_left else (rows, gaps)
+            filled = [[*left, *right] for left, right in zip(*sides, strict=True)]
             return torch.tensor(filled, device=self._network.device)
 
         inputs = {
@@ -86,8 +98,33 @@ class TorchModel:
         }
         if self._takes_types:
             inputs["token_type_ids"] = padded([pair.type_ids for pair in pairs], 0)
+        if self._loaded[0].transformer_task == "text-generation":
+            inputs["logits_to_keep"] = 1
         with torch.inference_mode():
-            return list(self._network(**inputs).logits.tolist())
+            scores = self._loaded(inputs | {"modality": "message" if self.chat else "text"})[
+                "scores"
+            ]
+            return list(np.array(scores.tolist()).reshape(len(pairs), -1))
+
+
+def _chat_template(
+    checkpoint: Checkpoint, loaded: Any, tokenizer: Tokenizer
+) -> ChatTemplate | None:
+    if "message" not in loaded[0].modality_config:
+        return None
+
+    def render(prompt: str | None) -> list[int]:
+        whole = {"text": {"truncation": False}}
+        inputs = loaded.preprocess([(QUERY, PASSAGE)], prompt=prompt, processing_kwargs=whole)
+        return list(inputs["input_ids"][0].tolist())
+
+    try:
+        template = ChatTemplate(tokenizer, render)
+    except ValueError as error:  # a template for conversations, which has no place for a document
+        raise needs_template(checkpoint) from error
+    if not template.places_both_texts:
+        raise needs_template(checkpoint)
+    return template
 
 
 def _digest(paths: list[Path]) -> str:

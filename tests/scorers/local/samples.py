@@ -1,6 +1,7 @@
 """Texts, and a short way to score them."""
 
 import asyncio
+import json
 import random
 
 from listwise.types.verdict import Passage
@@ -26,6 +27,10 @@ def filler(sentences, seed=0):
     """Prose that has nothing to do with the query, at about seven tokens a sentence."""
     pick = random.Random(seed).choice
     return " ".join(f"{pick(_WHO)} {pick(_DID)} {pick(_WHAT)}." for _ in range(sentences))
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
 
 
 def passages(texts):

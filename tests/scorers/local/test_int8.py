@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from listwise.scorers.local.products import quantise
+from listwise.scorers.local.onnx.products import quantise
 from tests.scorers.local.samples import TEXTS, filler, logits
 
 

@@ -1,7 +1,6 @@
 """Settings, files, revisions, and what loading does to the process."""
 
 import hashlib
-import json
 import os
 import shutil
 import subprocess
@@ -15,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from listwise import CrossEncoder
 from listwise.errors import MissingExtra, UsageError
 from listwise.scorers.local.checkpoint import Checkpoint
-from tests.scorers.local.samples import TEXTS, logits
+from tests.scorers.local.samples import TEXTS, edit_json, logits
 
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 RARE_FILES = ["chat_template.jinja", "modules.json"]
@@ -78,10 +77,6 @@ def run_python(program, **environment):
     )
     assert ended.returncode == 0, ended.stderr
     return ended.stdout.strip()
-
-
-def edit_json(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_bytes()) | changes))
 
 
 @pytest.mark.parametrize(
@@ -272,12 +267,19 @@ def test_a_models_own_code_is_never_run(folder):
 @pytest.mark.parametrize(
     ("name", "content", "complaint"),
     [
-        ("chat_template.jinja", "{{ messages }}", "chat template"),
-        ("tokenizer_config.json", '{"chat_template": "{{ messages }}"}', "chat template"),
-        ("modules.json", '[{"type": "Transformer"}, {"type": "Dense"}]', "further modules"),
+        ("chat_template.jinja", "{{ messages[0].content }}", "chat template"),
+        (
+            "tokenizer_config.json",
+            '{"chat_template": "{{ messages[0].content }}"}',
+            "chat template",
+        ),
+        ("modules.json", '[{}, {"type": "Dense", "path": "1"}]', "no sequence classification"),
+        ("modules.json", '[{}, {"type": "Dense", "path": "../1"}]', "outside the model"),
     ],
 )
 def test_a_model_that_we_would_score_wrongly_is_refused(folder, name, content, complaint):
+    if "template" in complaint:
+        pytest.importorskip("sentence_transformers")
     (folder / name).write_text(content)
     with pytest.raises(UsageError, match=complaint):
         CrossEncoder(folder).load()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from listwise.scorers.local.onnx_builder import RUNTIME_DOMAIN, Builder
-from listwise.scorers.local.weights import Array
+from listwise.scorers.local.onnx.builder import RUNTIME_DOMAIN, Builder
+from listwise.scorers.local.onnx.weights import Array
 
 _GELU_MINIMUM = -0.17
 # GELU's outputs are hardly ever far below zero, so most of their 256 levels go above it.

@@ -8,7 +8,7 @@ import struct
 
 import numpy as np
 
-from listwise.scorers.local.weights import Array
+from listwise.scorers.local.onnx.weights import Array
 
 RUNTIME_DOMAIN = "com.microsoft"
 
@@ -64,7 +64,7 @@ class Builder:
     ) -> list[str]:
         outputs = [f"{kind}_{len(self._nodes)}_{number}" for number in range(output_count)]
         self._nodes.append(
-            _field(1, *(each if isinstance(each, str) else self._constant(each) for each in inputs))
+            _field(1, *(each if isinstance(each, str) else self.constant(each) for each in inputs))
             + _field(2, *outputs)
             + _field(4, kind)
             + _field(5, *(_attribute(name, value) for name, value in attributes.items()))
@@ -72,7 +72,7 @@ class Builder:
         )
         return outputs
 
-    def _constant(self, array: Array) -> str:
+    def constant(self, array: Array) -> str:
         name = f"constant_{len(self._constants)}"
         tensor = _field(1, *array.shape) + _field(2, _ELEMENT_TYPES[array.dtype.name])
         if array.ndim < 2:

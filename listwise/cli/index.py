@@ -1,0 +1,90 @@
+"""`listwise index`."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from listwise.cli.console import out, progress
+from listwise.errors import UsageError, checking
+from listwise.files import texts
+from listwise.files.records import is_json
+from listwise.files.requests import without_nan
+from listwise.scorers.local import LateInteraction
+from listwise.settings import Settings
+from listwise.storage import lines
+from listwise.text.fields import View
+from listwise.text.safety import plain
+from listwise.types.request import Candidate
+from listwise.types.verdict import Passage
+
+_AT_ONCE = 256
+
+
+def index(
+    corpus: Annotated[Path, typer.Argument(help="Documents, as JSON Lines or TSV.")],
+    vectors: Annotated[Path | None, typer.Option(help="The folder to keep them in.")] = None,
+    model: Annotated[str | None, typer.Option(help="A ColBERT model or its folder.")] = None,
+    settings: Annotated[Path | None, typer.Option(help="A TOML file; flags override it.")] = None,
+) -> None:
+    """Compute a corpus's vectors for late interaction, so that requests need not.
+
+    Run it again to continue after a stop, or to add new and edited documents.
+    """
+    given = (Settings.from_file(settings) if settings else Settings()).build().settings
+    scorers = (*given.usual_scorers, *given.backup)
+    named = next((dict(each.settings) for each in scorers if isinstance(each, LateInteraction)), {})
+    flags = {name: value for name, value in {"model": model, "vectors": vectors}.items() if value}
+    scorer = LateInteraction(**named | flags)
+    if not scorer.settings.vectors:
+        raise UsageError("Name the folder to keep the vectors in, with --vectors.")
+
+    view = View(given.fields)
+    # A first pass finds a bad line before hours are spent. A pipe can be read only once.
+    total = sum(1 for _ in _documents(corpus)) if corpus.is_file() else None
+    scorer.load()
+    started = time.monotonic()
+    try:
+        count, new = asyncio.run(_store(scorer, map(view.passage, _documents(corpus)), total))
+    finally:
+        scorer.close()
+    folder = Path(scorer.settings.vectors).expanduser()
+    megabytes = sum(path.stat().st_size for path in folder.glob("*.sqlite")) / 1e6
+    out.print(
+        f"Read {count:,} passages and stored vectors for {new:,} new ones in "
+        f"{time.monotonic() - started:,.1f} s. {plain(str(folder))} holds {megabytes:,.1f} MB.",
+        soft_wrap=True,
+    )
+
+
+async def _store(
+    scorer: LateInteraction, passages: Iterator[Passage], total: int | None
+) -> tuple[int, int]:
+    count = new = 0
+    with progress() as bar:
+        task = bar.add_task("Indexing", total=total)
+        while some := list(islice(passages, _AT_ONCE)):
+            new += await scorer.index(some)
+            count += len(some)
+            bar.update(task, completed=count)
+    return count, new
+
+
+def _documents(path: Path) -> Iterator[Candidate]:
+    table = texts._CORPUS
+    records = (
+        texts._from_json(path, table)
+        if is_json(path)
+        else texts._from_rows(path, lines(path), table)
+    )
+    for place, doc_id, text, rest in records:
+        known = {key: rest.pop(key) for key in rest.keys() & Candidate.model_fields.keys()}
+        if isinstance(metadata := without_nan(known).get("metadata") or {}, dict):
+            metadata = rest | metadata
+        with checking(place):
+            document = Candidate(**known | {"id": doc_id, "text": text, "metadata": metadata})
+        yield document

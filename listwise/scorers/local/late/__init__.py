@@ -1,0 +1,1 @@
+"""Late interaction: a vector for each token, and a store for those of passages."""

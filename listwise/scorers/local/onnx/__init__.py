@@ -1,0 +1,1 @@
+"""Runs a checkpoint on onnxruntime. A model is a trunk, which reads tokens, and a head."""
