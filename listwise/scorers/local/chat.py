@@ -94,6 +94,7 @@ class ChatTokenizer(PairTokenizer):
 
 def _parts(tokenizer: Tokenizer, tokens: list[int], controls: Collection[int]) -> Parts:
     parts: Parts = []
-    for is_control, run in groupby(tokens, controls.__contains__):
-        parts += run if is_control else [tokenizer.decode(list(run), skip_special_tokens=False)]
+    for is_control, group in groupby(tokens, controls.__contains__):
+        run = list(group)
+        parts += run if is_control else [tokenizer.decode(run, skip_special_tokens=False)]
     return parts

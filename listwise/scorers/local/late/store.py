@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -140,7 +140,7 @@ class VectorStore:
             if self._file:
                 self._file.write(vectors)
                 return
-        with self._lock:
+        with self._lock, suppress(ValueError):  # for vectors larger than the whole cache
             self._memory.update(vectors)
 
     def _remembered(self, keys: Sequence[bytes]) -> dict[bytes, PassageVectors]:
