@@ -14,6 +14,7 @@ from listwise.scorers.local.settings import ENGLISH_MODEL, MULTILINGUAL_MODEL
 
 _CONFIG = "config.json"
 _MODULES = "modules.json"
+_CHAT_TEMPLATE = "chat_template.jinja"
 SAVED_SETTINGS = "config_sentence_transformers.json"
 TRUNK_SETTINGS = "sentence_bert_config.json"
 
@@ -73,7 +74,7 @@ class Checkpoint:
 
     @cached_property
     def modules(self) -> list[Module]:
-        _, *listed = self.read_json(_MODULES) if self.has_saved_settings else [None]
+        listed = self.read_json(_MODULES)[1:] if self.has_saved_settings else []
         if any(".." in (path := Path(each["path"])).parts or path.anchor for each in listed):
             raise UsageError(f"The {_MODULES} of {self.name!r} points outside the model's folder.")
         return [
@@ -108,11 +109,12 @@ class Checkpoint:
         saved = self.saved(SAVED_SETTINGS)
         return str((saved.get("prompts") or {}).get(saved.get("default_prompt_name")) or "")
 
-    def has_chat_template(self) -> bool:
+    def chat_template(self) -> str:
         if self._is_known_plain:
-            return False
-        in_config = self.read_json("tokenizer_config.json").get("chat_template")
-        return bool(in_config) or self.may_have("chat_template.jinja")
+            return ""
+        if self.may_have(_CHAT_TEMPLATE):
+            return (self.folder / _CHAT_TEMPLATE).read_text(encoding="utf-8")
+        return str(self.read_json("tokenizer_config.json").get("chat_template") or "")
 
     def mask_token(self) -> str:
         token = self.read_json("tokenizer_config.json").get("mask_token") or "[MASK]"
@@ -138,9 +140,9 @@ class Checkpoint:
             if last.config.get("module_output_name") != "scores":
                 raise self.no_head()
             labels = last.config["out_features"]
-        elif (
-            any(each.endswith("ForCausalLM") for each in architectures) and self.has_chat_template()
-        ):
+        elif any(each.endswith("ForCausalLM") for each in architectures):
+            if "document" not in self.chat_template():  # a chat model, and no reranker
+                raise needs_template(self)
             return
         elif architectures and not any(
             each.endswith("ForSequenceClassification") for each in architectures

@@ -100,7 +100,7 @@ class PairEngine(Engine):
 
 
 def _open_model(checkpoint: Checkpoint, settings: CrossEncoderSettings) -> OnnxModel | TorchModel:
-    has_template = checkpoint.has_chat_template()
+    has_template = bool(checkpoint.chat_template())
     if settings.on_cpu:
         obstacle = "it has a chat template" if has_template else obstacle_to_onnx(checkpoint)
         if obstacle is None:

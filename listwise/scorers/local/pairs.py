@@ -83,7 +83,7 @@ class PairTokenizer:
 
 def _template(tokenizer: Tokenizer, texts: list[str]) -> Template:
     sample_length = len(tokenizer.encode("a", add_special_tokens=False).ids)
-    sample = tokenizer.encode(*["a"] * len(texts))
+    sample = tokenizer.encode("a", "a" if len(texts) == 2 else None)
     parts: Template = []
     position = 0
     while position < len(sample.ids):
