@@ -98,7 +98,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
         sys.exit("Fresh vectors gave another order than stored ones.")
 
     given = {each.id: [candidate.id for candidate in each.candidates] for each in requests}
-    print(f"| | nDCG@10 | Median latency | Against fp32 | Peak memory |\n|---|---|---|---|---|")
+    print("| | nDCG@10 | Median latency | Against fp32 | Peak memory |\n|---|---|---|---|---|")
     print(f"| First stage | {collection.ndcg_at_10(given):.4f} | | | |")
     for name in sorted(filter(seconds.get, names)):
         ratios = [
