@@ -1,4 +1,4 @@
-"""Rerank a retriever's candidates with an LLM or a local cross-encoder."""
+"""Rerank a retriever's candidates with an LLM, a rerank service or a local model."""
 
 import importlib
 from typing import TYPE_CHECKING

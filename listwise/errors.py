@@ -5,6 +5,7 @@ A caller's mistake is a `UsageError` and raises at once. A model's or a network'
 passage, because messages end up in logs.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal, get_args
@@ -136,5 +137,15 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f"This needs the '{extra}' extra ({error.name} is not installed). "
-            f'In a clone of the project, run: pip install ".[{extra}]"'
+            f"Run: pip install {_requirements_of(extra)}"
         ) from error
+
+
+def _requirements_of(extra: str) -> str:
+    """By their own names, which works however this package was installed."""
+    from importlib.metadata import requires
+
+    declared = (each.partition(";") for each in requires("listwise-rerank") or ())
+    return " ".join(
+        f'"{name.strip()}"' for name, _, when in declared if extra in re.split("['\"]", when)
+    )

@@ -31,4 +31,5 @@ def test_a_missing_extra_names_its_install_command(missing, arguments, extra):
     program = f"import sys; sys.modules['{missing}'] = None; from listwise.cli import main; main()"
     ran = run_python("-c", program, *arguments, cwd=ROOT)
     assert ran.returncode == 2
-    assert ran.stderr.endswith(f'pip install ".[{extra}]"\n')
+    assert f"the '{extra}' extra" in ran.stderr
+    assert f'pip install "{missing.replace("_", "-")}>=' in ran.stderr

@@ -2,12 +2,15 @@
 
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
 from listwise.cli import (
     calibrate,
     doctor,
+    download,
     evaluate,
     experiment,
     explain,
@@ -24,7 +27,7 @@ from listwise.storage import noting_reads
 from listwise.types.result import BatchStopped, RerankFailed
 
 app = typer.Typer(
-    help="Rerank a retriever's candidates with an LLM or a local cross-encoder.",
+    help="Rerank a retriever's candidates with an LLM, a rerank service or a local model.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # they can show local variables, and so keys and passages
@@ -38,8 +41,25 @@ app.command()(calibrate.calibrate)
 app.command()(index.index)
 app.command()(doctor.doctor)
 app.command()(fixtures.fixtures)
+app.command()(download.download)
 app.command()(serve.serve)
 app.add_typer(prompts.app, name="prompts")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"listwise {version('listwise-rerank')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -10,16 +10,12 @@ from typing import Annotated
 import typer
 
 from listwise.cli.console import out, progress
-from listwise.errors import UsageError, checking
-from listwise.files import texts
-from listwise.files.records import is_json
-from listwise.files.requests import without_nan
+from listwise.errors import UsageError
+from listwise.files.texts import documents
 from listwise.scorers.local import LateInteraction
 from listwise.settings import Settings
-from listwise.storage import lines
 from listwise.text.fields import View
 from listwise.text.safety import plain
-from listwise.types.request import Candidate
 from listwise.types.verdict import Passage
 
 _AT_ONCE = 256
@@ -44,12 +40,13 @@ def index(
         raise UsageError("Name the folder to keep the vectors in, with --vectors.")
 
     view = View(given.fields)
+    passages = (view.passage(document) for _, document in documents(corpus))
     # A first pass finds a bad line before hours are spent. A pipe can be read only once.
-    total = sum(1 for _ in _documents(corpus)) if corpus.is_file() else None
+    total = sum(1 for _ in documents(corpus)) if corpus.is_file() else None
     scorer.load()
     started = time.monotonic()
     try:
-        count, new = asyncio.run(_store(scorer, map(view.passage, _documents(corpus)), total))
+        count, new = asyncio.run(_store(scorer, passages, total))
     finally:
         scorer.close()
     folder = Path(scorer.settings.vectors).expanduser()
@@ -72,19 +69,3 @@ async def _store(
             count += len(some)
             bar.update(task, completed=count)
     return count, new
-
-
-def _documents(path: Path) -> Iterator[Candidate]:
-    table = texts._CORPUS
-    records = (
-        texts._from_json(path, table)
-        if is_json(path)
-        else texts._from_rows(path, lines(path), table)
-    )
-    for place, doc_id, text, rest in records:
-        known = {key: rest.pop(key) for key in rest.keys() & Candidate.model_fields.keys()}
-        if isinstance(metadata := without_nan(known).get("metadata") or {}, dict):
-            metadata = rest | metadata
-        with checking(place):
-            document = Candidate(**known | {"id": doc_id, "text": text, "metadata": metadata})
-        yield document

@@ -14,7 +14,7 @@ from listwise.types.values import digest
 
 _MAY_CHANGE = {
     "base_url", "api_key_env", "deadline", "attempt_timeout", "retries", "max_concurrency",
-    "on_failure", "record", "replay", "backup", "cache", "headers_env",
+    "on_failure", "record", "replay", "backup", "cache", "headers_env", "vectors",
     "prompt",  # the prompt counts by its digest, not its path
 }  # fmt: skip
 # Format 1 spelt these out, with None where they were not set. Later settings count only when set.

@@ -43,6 +43,15 @@ class Topic(NamedTuple):
 def read_corpus(path: FilePath, wanted: Container[str] | None = None) -> dict[str, Candidate]:
     """Documents by ID. Only the `wanted` are kept, so a corpus need not fit in memory."""
     corpus: dict[str, Candidate] = {}
+    for place, document in documents(path, wanted):
+        add(corpus, document.id, document, place, "text")
+    return corpus
+
+
+def documents(
+    path: FilePath, wanted: Container[str] | None = None
+) -> Iterator[tuple[str, Candidate]]:
+    """A corpus as a stream, with each document's place in the file."""
     records = _from_json(path, _CORPUS) if is_json(path) else _from_rows(path, lines(path), _CORPUS)
     for place, doc_id, text, rest in records:
         if wanted is None or doc_id in wanted:
@@ -51,8 +60,7 @@ def read_corpus(path: FilePath, wanted: Container[str] | None = None) -> dict[st
                 metadata = rest | metadata
             with checking(place):
                 document = Candidate(**known | {"id": doc_id, "text": text, "metadata": metadata})
-            add(corpus, doc_id, document, place, "text")
-    return corpus
+            yield place, document
 
 
 def read_queries(path: FilePath) -> dict[str, Topic]:

@@ -65,9 +65,11 @@ class Threshold(Policy):
             del ours["model"]
         for name, expected in ours.items():
             if (found := theirs.get(name)) != expected:
+                _check_gives_scores(revisions)
                 raise UsageError(
-                    f"This threshold was calibrated with {name} {expected!r}, and the reranker has "
-                    f"{found!r}. That changes the scores, so change it back or calibrate again."
+                    f"This threshold was calibrated with {_difference(name, expected, found)}. "
+                    "That changes the scores, so change it back, calibrate again, or remove the "
+                    "threshold."
                 )
 
     def apply(self, items: Sequence[Item], context: Context) -> Decision:
@@ -90,3 +92,21 @@ class Threshold(Policy):
             return Decision(kept, why, insufficient_evidence=False)
         # Unless every window was judged, the answer may be in one that was not.
         return Decision(kept, why, insufficient_evidence=True if complete else None)
+
+
+def _check_gives_scores(revisions: Revisions) -> None:
+    if (revisions.reply_schema or "").startswith("reply-ranking"):
+        raise UsageError(
+            f"A threshold needs scores, and the prompt {revisions.prompt}@"
+            f"{revisions.prompt_version} gives only an order. Remove the threshold, or use the "
+            "prompt score@1 and calibrate for that."
+        )
+
+
+def _difference(name: str, then: object, now: object) -> str:
+    """In words, since a digest tells a reader nothing."""
+    if name == "weights_digest":
+        return "other weights than this model now has"
+    if name == "prompt_digest":
+        return "another prompt"
+    return f"{name} {then!r}, and the reranker has {now!r}"

@@ -100,6 +100,11 @@ class Scorer(ABC):
     def load(self) -> None:
         """Import, download and probe. It may block and be repeated; no deadline is running."""
 
+    def download(self) -> Sequence[str]:
+        """Fetch all that any request could need from the network, and name it."""
+        self.load()
+        return [self.revisions().model]
+
     def close(self) -> None:
         """Release what `load` took. A later request loads again."""
 

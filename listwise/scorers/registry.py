@@ -3,7 +3,7 @@
 from typing import Any
 
 from listwise.scorers.llm import LLM
-from listwise.scorers.local import CrossEncoder
+from listwise.scorers.local import CrossEncoder, LateInteraction
 from listwise.scorers.rerank_api import RerankAPI
 
 # Each takes the fields of its `settings_type` as arguments, and keeps them as `settings`.
@@ -11,4 +11,5 @@ SCORERS: dict[str, Any] = {
     "llm": LLM,
     "rerank_api": RerankAPI,
     "cross_encoder": CrossEncoder,
+    "late_interaction": LateInteraction,
 }

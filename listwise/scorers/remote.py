@@ -33,6 +33,7 @@ from listwise.scorers.fixtures import (
 )
 from listwise.scorers.memory import Memory
 from listwise.scorers.validation import check_verdict
+from listwise.text.tokens import load_tokenizer
 from listwise.transport.attempts import CallFailed, Question
 from listwise.transport.connection import (
     LOADING_SECONDS,
@@ -182,6 +183,12 @@ class RemoteScorer(Scorer):
                 discovering = self.connection().discover(PROBE_SECONDS, LOADING_SECONDS)
                 profile = SHARED_LOOP.run_blocking(discovering)
             self.remember(profile, stored)  # now, since a backup may never be asked
+
+    def download(self) -> Sequence[str]:
+        """Only a tokenizer can be needed. The model is not called, so no key is."""
+        if name := getattr(self.settings, "tokenizer", None):
+            load_tokenizer(name)
+        return [name] if name else []
 
     def close(self) -> None:
         if connection := self._connection.take():

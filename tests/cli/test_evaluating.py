@@ -29,7 +29,9 @@ def test_other_commands_do_not_load_the_evaluation():
 
 def test_a_missing_extra_is_named(command, judged, monkeypatch):
     monkeypatch.setitem(sys.modules, "ir_measures", None)
-    assert 'pip install ".[eval]"' in " ".join(command("eval", judged, "--no-rerank").err.split())
+    assert 'pip install "ir-measures' in " ".join(
+        command("eval", judged, "--no-rerank").err.split()
+    )
 
 
 def test_eval_writes_every_form(command, model, judged, tmp_path):

@@ -109,3 +109,9 @@ def test_the_threshold_is_shown_on_the_scale_of_score():
     best = Reranker(Answering(logits)).rerank("q", line(1)["candidates"]).items[0]
     assert (found.min_score, found.on_score_scale) == (2, best.score)
     assert "0.880797 as a score" in found.table().title
+
+
+def test_a_threshold_under_a_prompt_with_no_scores_says_so(server):
+    threshold = calibrate(dataset(lines(10)), perfect(), 0.9).threshold
+    with pytest.raises(UsageError, match="the prompt rank@1 gives only an order"):
+        Reranker(llm(server), policies=[threshold]).warm_up()

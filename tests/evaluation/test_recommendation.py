@@ -109,3 +109,9 @@ def test_agreement_with_nists_grades(data, model, kappa):
     [judge] = report.judges
     assert (judge.model, round(judge.kappa, 3), judge.share) == (model, kappa, 0)
     assert report["first-stage"].measures["nDCG@10"] == pytest.approx(0.5058, abs=1e-4)
+
+
+def test_being_ahead_by_luck_is_not_being_sure():
+    found = advice({"cheap": Priced(0.01, range(3)), "dear": Priced(0.02, range(3, 7))})
+    assert (found.variant, found.best, found.is_sure) == ("cheap", "cheap", False)
+    assert "dear may be better by as much as" in found.reasons[1]

@@ -28,18 +28,22 @@ def recommend(variants: Sequence[Variant], measure: str, options: Options) -> Re
     }
     chosen = next(each for each in allowed if each.name not in worse)
     if chosen is best:
-        cheaper = [each.name for each in allowed[: allowed.index(best)]]
-        is_sure = bool(others) or not any(
-            e.fallback_rate > options.max_fallback_rate for e in variants
-        )
-        why = [_why_best(best, cheaper, others, measure)]
+        why = [_why_best(best, [e.name for e in allowed[: allowed.index(best)]], others, measure)]
     else:
-        is_sure, doubt = _how_close(tests[chosen.name], best, options, len(others))
         why = [
             f"It is the cheapest, then fastest, that is not shown to be worse than {best.name} "
-            f"({measure} {chosen.measures[measure]:.3f} against {best.measures[measure]:.3f}).",
-            doubt,
+            f"({measure} {chosen.measures[measure]:.3f} against {best.measures[measure]:.3f})."
         ]
+    is_sure = all(each.fallback_rate <= options.max_fallback_rate for each in variants)
+    rivals = {
+        each.name: paired_test([*differences(chosen, each, measure).values()], options.alpha)
+        for each in allowed
+        if each is not chosen and each.name not in worse
+    }
+    if rivals:
+        strongest = max(rivals, key=lambda name: _most_lost(rivals[name]))
+        is_close, how_close = _how_close(rivals[strongest], strongest, options, len(others))
+        is_sure, why = is_sure and is_close, [*why, how_close]
     why += (f"{name} is ruled out: {reason}." for name, reason in barred.items())
     why += _cautions(allowed, options)
     return Recommendation(variant=chosen.name, best=best.name, is_sure=is_sure, reasons=why)
@@ -84,20 +88,20 @@ def _why_best(best: Variant, cheaper: list[str], others: list[Variant], measure:
     return f"It has the best score ({score}). {worse}"
 
 
-def _how_close(test: Paired, best: Variant, options: Options, tests: int) -> tuple[bool, str]:
-    count = test.wins + test.ties + test.losses
-    worst = -min(test.interval or [test.difference])
+def _most_lost(test: Paired) -> float:
+    return -min(test.interval or [test.difference])
+
+
+def _how_close(test: Paired, rival: str, options: Options, tests: int) -> tuple[bool, str]:
+    count, worst = test.wins + test.ties + test.losses, _most_lost(test)
     if count >= FEWEST_TO_CALL_EQUAL and worst < options.margin:
-        return True, f"It is at most {max(0, worst):.3f} worse, which is within the margin."
-    needed = queries_needed(
-        test.spread, max(-test.difference, options.margin), options.alpha / tests
-    )
-    rounded = float(f"{max(needed, FEWEST_TO_CALL_EQUAL, count + 1):.2g}")
-    loss = f"It may be as much as {worst:.3f} worse. " if test.interval else ""
-    return (
-        False,
-        f"{loss}About {rounded:,.0f} graded queries would tell it from {best.name}; "
-        f"there are {count:,}.",
+        return True, f"No other is better by more than {options.margin:g}."
+    sought = max(abs(test.difference), options.margin)
+    needed = max(queries_needed(test.spread, sought, options.alpha / tests), FEWEST_TO_CALL_EQUAL)
+    loss = f"{rival} may be better by as much as {worst:.3f}. " if worst > 0.0005 else ""
+    return False, (
+        f"{loss}About {float(f'{max(needed, 1.1 * count):.2g}'):,.0f} graded queries would tell it "
+        f"from {rival}; there are {count:,}."
     )
 
 

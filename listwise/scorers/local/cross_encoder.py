@@ -52,6 +52,11 @@ class CrossEncoder(LocalScorer):
         if self.other_models():
             language.load_detector()
 
+    def download(self) -> Sequence[str]:
+        if self.other_models():
+            self.multilingual.load()
+        return [*super().download(), *self.other_models()]
+
     def close(self) -> None:
         super().close()
         self.multilingual.close()
