@@ -169,7 +169,7 @@ def test_a_stored_threshold_refuses_another_prompt_or_model(server, tmp_path):
     reranker = Reranker(llm(server, prompt="score@1"), policies=policies)
     assert ids(reranker.rerank("q", passages(2))) == ["d1"]
 
-    with pytest.raises(UsageError, match="prompt_digest"):
+    with pytest.raises(UsageError, match="gives only an order"):
         Reranker(llm(server), policies=policies).rerank("q", passages(2))
     assert len(server.calls) == 2
     server.default = answer(model="successor")
