@@ -223,6 +223,11 @@ class Reranker:
             _warm.get(WeakValueDictionary)[id(self)] = self
         for each in settings.scorers:
             each.load()
+        for backup in settings.backup if settings.budget.max_cost else ():
+            if backup.costs_money:  # a missing price should not wait for an outage to be found
+                Reranker(backup, budget=settings.budget).plan(
+                    {"query": "-", "candidates": ["-"] * 2}
+                )
         for policy in settings.policies:
             # One for a model that is not loaded yet is checked when that model first answers.
             if not (isinstance(policy, Threshold) and policy.scale.model in scorer.other_models()):

@@ -11,7 +11,7 @@ from listwise.pipeline.settings import RequestSettings, Shortlist, one_or_severa
 from listwise.reranker import Reranker
 from listwise.schedules import SCHEDULES, schedule_named
 from listwise.scorers.base import Scorer
-from listwise.scorers.keys import NamedScorer, ScorerKeys, keys_of
+from listwise.scorers.keys import NamedScorer, ScorerKeys, keys_of, kind_in
 from listwise.scorers.local import CrossEncoder
 from listwise.storage import FilePath, read_toml
 from listwise.types.declaring import flag
@@ -75,7 +75,12 @@ class Settings(ScorerKeys, RequestSettings):
 
     def as_table(self) -> dict[str, Any]:
         """Plain data that `from_table` reads back. It never holds a key."""
-        return self.model_dump(mode="json", exclude_none=True)
+        table = self.model_dump(mode="json", exclude_none=True)
+        dumped: Any = [table.get("shortlist_scorer"), *table["backup"]]
+        for keys, nested in zip([self.shortlist_scorer, *self.backup], dumped, strict=True):
+            if keys and "cross_encoder" not in keys.model_fields_set:
+                del nested["cross_encoder"]  # or it would no longer follow the file's own
+        return table
 
     def overridden(self, **changes: Any) -> Self:
         """A copy with the changes that are not None, as when flags follow a file."""
@@ -97,6 +102,8 @@ class Settings(ScorerKeys, RequestSettings):
         only_for_others = (
             {"record": None, "replay": None} if self.calls_out and not self.is_remote else {}
         )
+        if not _is_late(self) and any(map(_is_late, [self.shortlist_scorer, *self.backup])):
+            only_for_others["vectors"] = None
         main = self.model_copy(update=only_for_others).scorer()
         if type(main) is CrossEncoder and main.settings == local.settings:
             local = main
@@ -115,7 +122,13 @@ class Settings(ScorerKeys, RequestSettings):
             return local
         if "cross_encoder" not in keys.model_fields_set:
             keys = keys.model_copy(update={"cross_encoder": self.cross_encoder})
+        if _is_late(keys) and not keys.vectors:
+            keys = keys.model_copy(update={"vectors": self.vectors})
         modes = {"record": self.record, "replay": self.replay}
         scorer = keys.scorer(**{mode: Path(each, role) for mode, each in modes.items() if each})
         is_same = type(scorer) is CrossEncoder and scorer.settings == local.settings
         return local if is_same else scorer  # so that its model is loaded once
+
+
+def _is_late(keys: ScorerKeys | None) -> bool:
+    return bool(keys and kind_in(dict(keys)) == "late_interaction")

@@ -21,8 +21,8 @@ import typer
 
 from listwise import Budget, Candidate, Item, Query, Result, Retries, Settings
 from listwise.cli import app
-from listwise.evaluation import Gate, Options
 from listwise.errors import CAUSES
+from listwise.evaluation import Gate, Options
 from tests.cli.test_prompts_and_doctor import finds_the_answer
 from tests.support.helpers import ROOT
 from tests.support.server import perfect
@@ -48,7 +48,9 @@ async def plausible(call):
     if "messages" not in call.body:
         return await perfect(call)
     if '"grade"' in call.prompt:  # by the words that the passage shares with the query
-        query, passage = (set(e.lower().split()) for e in (call.prompt.split("\n")[0], *call.passages))
+        query, passage = (
+            set(e.lower().split()) for e in (call.prompt.split("\n")[0], *call.passages)
+        )
         return json.dumps({"grade": min(3, len(query & passage))})
     return await finds_the_answer(call) if "boil" in call.prompt else call.perfect_answer()
 
@@ -124,17 +126,26 @@ def test_links_extras_flags_and_scripts_exist(page):
 
 
 def test_the_readme_lists_every_page_and_the_manual_every_cause():
-    readme, failures = ((ROOT / each).read_text() for each in ("README.md", "docs/reference/failures.md"))
+    readme, failures = (
+        (ROOT / each).read_text() for each in ("README.md", "docs/reference/failures.md")
+    )
     assert [page for page in PAGES if page.startswith("docs/") and page not in readme] == []
     assert tuple(re.findall(r"^\| `(\w+)` \|", failures, re.MULTILINE))[1:] == CAUSES
 
 
 def test_the_reference_names_every_setting_and_field():
-    pages = {name: (ROOT / f"docs/reference/{name}.md").read_text() for name in ("settings", "results", "evaluation")}
+    pages = {
+        name: (ROOT / f"docs/reference/{name}.md").read_text()
+        for name in ("settings", "results", "evaluation")
+    }
     for page, models in {
         "settings": [Settings, Retries, Budget],
         "results": [Result, Item, Query, Candidate],
         "evaluation": [Options, Gate],
     }.items():
-        names = {name for each in models for name in each.model_fields} - {"given", "format", "gate"}
+        names = {name for each in models for name in each.model_fields} - {
+            "given",
+            "format",
+            "gate",
+        }
         assert {name for name in names if not re.search(rf"`{name}\b", pages[page])} == set()

@@ -32,14 +32,17 @@ def index(
     Run it again to continue after a stop, or to add new and edited documents.
     """
     given = (Settings.from_file(settings) if settings else Settings()).build().settings
-    scorers = (*given.usual_scorers, *given.backup)
-    named = next((dict(each.settings) for each in scorers if isinstance(each, LateInteraction)), {})
+    named = [dict(each.settings) for each in given.scorers if isinstance(each, LateInteraction)]
     flags = {name: value for name, value in {"model": model, "vectors": vectors}.items() if value}
-    scorer = LateInteraction(**named | flags)
-    if not scorer.settings.vectors:
+    scorers = [LateInteraction(**each | flags) for each in named or [{}]]
+    if not any(each.settings.vectors for each in scorers):
         raise UsageError("Name the folder to keep the vectors in, with --vectors.")
+    for scorer in scorers:
+        if folder := scorer.settings.vectors:
+            _index_with(scorer, Path(folder).expanduser(), corpus, View(given.fields))
 
-    view = View(given.fields)
+
+def _index_with(scorer: LateInteraction, folder: Path, corpus: Path, view: View) -> None:
     passages = (view.passage(document) for _, document in documents(corpus))
     # A first pass finds a bad line before hours are spent. A pipe can be read only once.
     total = sum(1 for _ in documents(corpus)) if corpus.is_file() else None
@@ -49,7 +52,6 @@ def index(
         count, new = asyncio.run(_store(scorer, passages, total))
     finally:
         scorer.close()
-    folder = Path(scorer.settings.vectors).expanduser()
     megabytes = sum(path.stat().st_size for path in folder.glob("*.sqlite")) / 1e6
     out.print(
         f"Read {count:,} passages and stored vectors for {new:,} new ones in "

@@ -79,7 +79,10 @@ class Planner:
             spend = self.spend(depth)
             if budget.max_cost and spend.input_tokens and spend.cost is None:
                 model = self.session.revisions().model
-                raise UsageError(f"max_cost needs a price for {model!r}; set it on the scorer.")
+                raise UsageError(
+                    f"max_cost needs a price for {model!r}; give it price=, or for a rerank "
+                    "service price_per_search=."
+                )
             if excess := budget.exceeded_by(besides(depth) + spend):
                 raise ScorerFailure("over_budget", excess)
         return depth

@@ -202,6 +202,10 @@ class Stage:
         failure = next((each for each in ended if isinstance(each, ScorerFailure)), None)
         order = [passages[position].id for position in walker.order] if verdicts else []
         outcome = self.outcome(order, verdicts, failure)
+        if self.session.batch_size and len(ended) > 1 and not all(e.scores for e in verdicts):
+            raise ScorerFailure(
+                "bad_score", "the list was split, and orders alone cannot be merged"
+            )
         if self.session.batch_size and (scores := outcome.scores):
             order.sort(key=lambda each: (-scores.get(each, -math.inf), positions[each]))
         return replace(outcome, order=order)

@@ -14,6 +14,8 @@ from listwise.scorers.base import Session, VisibleRequest
 from listwise.transport.ledger import NO_LIMIT, Ledger
 from listwise.types.verdict import Passage
 
+_STEP = 10
+
 
 @dataclass(frozen=True)
 class Outcomes:
@@ -104,7 +106,7 @@ class Stages:
     ) -> Stage:
         scorer, is_model = session.scorer, session is self._model
         is_free = not (is_model or scorer.costs_money)
-        schedule = Sliding() if session is self._picker else self._settings.schedule
+        schedule = self._picking_schedule() if session is self._picker else self._settings.schedule
         recording = scorer.recording or (self._model.scorer.recording if is_free else None)
         keeps_going = is_model and self._settings.on_failure == "partial"
         return Stage(
@@ -118,6 +120,15 @@ class Stages:
             keeps_going,
             is_free,
         )
+
+    def _picking_schedule(self) -> Sliding:
+        """A sliding window settles only the places that it carries along."""
+        shortlist = self._settings.shortlist
+        if shortlist and self._request.defaults.settles_shortlist and shortlist.scorer.max_window:
+            window = min(shortlist.size + _STEP, shortlist.scorer.max_window)
+            if window > Sliding().window and shortlist.scorer.defaults().settles_shortlist:
+                return Sliding(window, _STEP)
+        return Sliding()
 
     def _model_stage(self, passages: Sequence[Passage], ledger: Ledger) -> Stage:
         return self._stage("model", self._model, passages, ledger)

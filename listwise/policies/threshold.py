@@ -59,8 +59,9 @@ class Threshold(Policy):
             scale.model_dump(exclude={"settings"}) | scale.settings
             for scale in (self.scale, Scale.of(revisions))
         )
-        if None in (ours["model_answered"], theirs["model_answered"]):  # known only after a call
-            del ours["model_answered"]
+        for name in ("model_answered", "scale"):  # known only once the server has answered
+            if None in (ours.get(name), theirs.get(name)):
+                ours.pop(name, None)
         if self.scale.is_of_model(revisions):
             del ours["model"]
         for name, expected in ours.items():

@@ -26,6 +26,7 @@ class Defaults(Value):
     multilingual: bool = Field(True, description="A shortlist chooses its model by language.")
     keyed_last_try: bool = Field(True, description="After two bad permutations, ask for scores.")
     finds_answer: bool = Field(True, description="Words or thoughts may stand around the answer.")
+    settles_shortlist: bool = Field(True, description="Its windows rank all that it picks.")
     repacks_to_think: bool = Field(True, description="A model that must think gets room for it.")
 
 
@@ -59,7 +60,9 @@ class Scorer(ABC):
     costs_money = False
     """If so, its depth is limited by default, and as a shortlist it counts against the budget."""
     pointwise = False
-    """Whether it reads each passage alone, so that their order cannot sway it."""
+    """Whether it reads each passage alone, so that calls on separate batches can be merged."""
+    max_call_cost: float | None = None
+    """In US dollars. With it, a budget can refuse a request before its first call."""
     reads_instruction = False
     """Whether `score` makes use of `current_instruction()`."""
     recording: Recording | None = None
@@ -119,6 +122,8 @@ class Session:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.max_window = scorer, scorer.max_window
+        if scorer.pointwise and scorer.gives_scores:
+            self.batch_size, self.max_window = scorer.max_window, None
 
     @property
     def reads_instruction(self) -> bool:
@@ -139,7 +144,7 @@ class Session:
 
     def estimate(self, window_size: int) -> Spend:
         """The most that one call on a window of this size can spend."""
-        return Spend(calls=1)
+        return Spend(calls=1, cost=self.scorer.max_call_cost)
 
     def demand(self, passages: Sequence[Passage]) -> Demand | None:
         """None if requests do not wait for each other, as far as we know."""

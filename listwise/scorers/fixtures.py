@@ -17,6 +17,7 @@ _FORMAT_1_DEFAULTS = Defaults(
     multilingual=False,
     keyed_last_try=False,
     finds_answer=False,
+    settles_shortlist=False,
     repacks_to_think=False,
 )
 

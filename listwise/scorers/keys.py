@@ -27,6 +27,7 @@ from listwise.types.declaring import Importable, beside_file_if_there, flag
 from listwise.types.values import Value
 
 DEFAULT_KIND = "cross_encoder"
+_BY_OWNER = {"cross-encoder": DEFAULT_KIND, "colbert-ir": "late_interaction"}
 _CLASS_NAME = re.compile(r"[\w.]+[:.]\w+")
 
 
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     class _Keys(RemoteSettings):
         kind: str | None = None
         arguments: dict[str, Any] | None = None
+        vectors: str | None = None
 
 else:
     _Keys = create_model("Keys", __base__=Value, **_keys)
@@ -71,7 +73,12 @@ def kind_in(table: Mapping[str, Any]) -> str:
         return plain if (plain := kind.replace("-", "_")) in SCORERS else kind
     if not (model and isinstance(model, str)):
         return DEFAULT_KIND
-    return "rerank_api" if is_rerank_model(model) else "llm"
+    if any(table.get(name) is not None for name in ("prompt", "price", "thinking_tokens")):
+        return "llm"
+    owner = "" if table.get("base_url") else model.partition("/")[0]
+    if is_rerank_model(str(table.get("provider") or owner), model):
+        return "rerank_api"
+    return _BY_OWNER.get(owner, "llm")
 
 
 class ScorerKeys(_Keys):
@@ -94,11 +101,18 @@ class ScorerKeys(_Keys):
 
     @property
     def is_remote(self) -> bool:
-        return issubclass(SCORERS.get(kind_in(dict(self)), object), RemoteScorer)
+        kind = kind_in(dict(self))
+        return issubclass(SCORERS.get(kind) or _own_class(kind), RemoteScorer)
 
     def scorer(self, **recording: Any) -> Scorer:
         """A remote one records or replays in `recording`, unless it has a folder of its own."""
         given = {k: v for k, v in self if k in SCORER_KEYS and k != "kind" and v is not None}
+        if self.is_remote and not (self.record or self.replay):
+            given |= recording
+        elif not self.is_remote and (self.record or self.replay):
+            raise UsageError(
+                "Only an LLM or a rerank service can record or replay, so name a model."
+            )
         if (kind := kind_in(dict(self))) not in SCORERS:
             return _own_scorer(kind, given)
         if strays := given.keys() - SCORERS[kind].settings_type.model_fields.keys():
@@ -111,8 +125,6 @@ class ScorerKeys(_Keys):
             given = dict(self.cross_encoder) | given
         elif self.is_remote and not self.model:
             raise UsageError(f"The kind {kind} needs a model.")
-        elif self.is_remote and not (self.record or self.replay):
-            given |= recording
         scorer: Scorer = SCORERS[kind](**given)
         return scorer
 
@@ -122,7 +134,7 @@ def _by_name(given: object) -> object:
         return given
     if (kind := kind_in({"kind": given})) == DEFAULT_KIND:
         return {}
-    is_kind = kind in SCORERS or (":" in given and _CLASS_NAME.fullmatch(given))
+    is_kind = kind in SCORERS or _CLASS_NAME.fullmatch(given)  # a model here has a provider
     return {"kind" if is_kind else "model": given}
 
 
@@ -155,6 +167,13 @@ def _own_class(name: str, context: Any = None) -> type[Scorer]:
             found = TypeAdapter(Importable[type]).validate_python(name, context=context)
     finally:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+    module = name.replace(":", ".").rpartition(".")[0]
+    beside, loaded = (
+        Path(folder, f"{module}.py"),
+        getattr(sys.modules.get(module), "__file__", None),
+    )
+    if context and loaded and beside.is_file() and not beside.samefile(loaded):
+        raise UsageError(f"Another module is already called {module!r}; rename {beside}.")
     if not issubclass(found, Scorer):
         raise UsageError(f"The kind {name!r} is not a subclass of Scorer.")
     return found

@@ -253,9 +253,8 @@ class RemoteSession(Session, ABC):
         lessons = kind.model_validate(self.scorer.memory.lessons())
         if not (recording := self.scorer.recording):
             return lessons
-        name = (
-            f"lessons-{digest([self.occasion or self._request_key(), self.revisions().settings])}"
-        )
+        asked = self.occasion or self._request_key(), self.scorer.revisions().settings
+        name = f"lessons-{digest(asked)}"
         if noted := recording.read(LessonsFixture, name):
             return kind.model_validate(noted.lessons)
         if recording.replaying or name in self.scorer.memory.recorded_without:

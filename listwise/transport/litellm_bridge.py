@@ -41,7 +41,7 @@ class LiteLLMBridge:
         if target.service not in self.litellm.provider_list:
             raise UsageError(
                 f"litellm knows no provider {target.service!r}. For a server of your own, "
-                "give its base_url."
+                "give its base_url. For a model to run on this machine, give its kind."
             )
         _divert_httpx()
         self.model, self.pool = f"{target.service}/{target.served_name}", HttpPool()

@@ -1,17 +1,21 @@
 """Any scorer, in any role, from a settings file."""
 
 import json
+import sys
 import textwrap
 
 import pytest
 
 from listwise import Budget, RerankAPI, Reranker, Scorer, Settings, Shortlist, UsageError, Verdict
 from listwise.evaluation import Experiment
-from tests.support.helpers import ROOT, SAMPLE, llm, passages
+from tests.support.helpers import ROOT, SAMPLE, Answering, best_last, ids, llm, passages
 from tests.support.server import error
 
 OWN = """
-    from listwise import Scorer, Verdict
+    from listwise import RerankAPI, Scorer, Verdict
+
+    class Service(RerankAPI):
+        pass
 
     class ByLength(Scorer):
         def __init__(self, price=0.0):
@@ -25,16 +29,19 @@ OWN = """
 
 @pytest.fixture
 def kinds(server, tmp_path):
+    sys.modules.pop("own_scorers", None)
     (tmp_path / "own_scorers.py").write_text(textwrap.dedent(OWN))
     return {
         "llm": f'model = "chat"\nbase_url = "{server.url}"\n',
         "api": f'kind = "rerank_api"\nmodel = "service"\nbase_url = "{server.url}"\n',
+        "sub": f'kind = "own_scorers:Service"\nmodel = "service"\nbase_url = "{server.url}"\n',
         "own": 'kind = "own_scorers:ByLength"\narguments = {price = 0.25}\n',
     }
 
 
 @pytest.mark.parametrize(
-    ("kind", "model"), [("llm", "chat"), ("api", "service"), ("own", "ByLength")]
+    ("kind", "model"),
+    [("llm", "chat"), ("api", "service"), ("sub", "service"), ("own", "ByLength")],
 )
 @pytest.mark.parametrize("role", ["model", "shortlist", "backup"])
 def test_each_kind_plays_each_role_and_replays(server, command, tmp_path, kinds, kind, model, role):
@@ -93,8 +100,8 @@ def test_any_mix_can_be_stored(server):
         ({"kind": "listwise.testing:FailingScorer"}, "Give it `arguments`"),
         ({"kind": "rerank_api"}, "needs a model"),
         (
-            {"model": "cohere/rerank-v3.5", "prompt": "rank@1"},
-            "prompt is not a setting of the kind",
+            {"model": "cohere/rerank-v3.5", "device": "cpu"},
+            "device is not a setting of the kind",
         ),
         ({"shortlist_scorer": "cross-encoder"}, "size of a shortlist"),
     ],
@@ -141,3 +148,59 @@ def test_the_doctor_sees_any_kind(command, tmp_path, kinds, kind):
         True,
         True,
     )
+
+
+def test_a_declared_cost_is_capped_before_any_call():
+    scorer = Paid(cost=0.5)
+    scorer.max_call_cost = 0.5
+    assert Reranker(scorer, budget=Budget(max_cost=0.1)).rerank("q", passages(9)).calls == ()
+    result = Reranker(scorer, budget=Budget(max_cost=1, reduce_depth=True)).rerank(
+        "q", passages(90)
+    )
+    assert (result.status, result.budgets.depth) == ("reranked", 30)
+
+
+def test_a_shortlist_in_windows_picks_the_true_best():
+    reranker = Reranker(Answering(best_last), shortlist=Shortlist(20, Answering(best_last)))
+    assert ids(reranker.rerank("q", passages(100)))[:20] == [f"d{n}" for n in range(99, 79, -1)]
+
+
+def test_a_pointwise_scorer_gets_batches():
+    scorer = Answering(lambda window: Verdict(scores={e: int(e[1:]) / 100 for e in window}), 40)
+    scorer.pointwise = True
+    result = Reranker(scorer).rerank("q", passages(100))
+    assert (ids(result), len(scorer.windows)) == ([f"d{n}" for n in range(99, -1, -1)], 3)
+    scorer.answer = best_last
+    assert Reranker(scorer).rerank("q", passages(100)).reason == "bad_score"
+
+
+def test_a_backup_with_no_price_is_found_before_an_outage(server):
+    with pytest.raises(UsageError, match="needs a price"):
+        Reranker(Paid(), backup=llm(server), budget=Budget(max_cost=1)).warm_up()
+
+
+def test_two_modules_of_one_name_are_not_confused(tmp_path, kinds):
+    Settings.from_table({"kind": "own_scorers:ByLength"}, folder=tmp_path)
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / "own_scorers.py").write_text("")
+    with pytest.raises(UsageError, match="rename"):
+        Settings.from_table({"kind": "own_scorers:ByLength"}, folder=tmp_path / "other")
+
+
+def test_local_scorers_follow_the_files_settings_in_any_role():
+    table = {
+        "model": "openai/x",
+        "shortlist": 5,
+        "shortlist_scorer": "late-interaction",
+        "vectors": "v",
+    }
+    table |= {
+        "backup": ["cross-encoder", "cross-encoder/other"],
+        "cross_encoder": {"precision": "int8"},
+    }
+    built = Settings.from_table(Settings.from_table(table).as_table()).build().settings
+    assert built.shortlist.scorer.settings.vectors == "v"
+    assert [(e.settings.model, e.settings.precision) for e in built.backup] == [
+        (None, "int8"),
+        ("cross-encoder/other", "int8"),
+    ]

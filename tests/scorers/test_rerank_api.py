@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 from listwise import Budget, Query, RerankAPI, Reranker, UsageError
+from listwise.policies import Scale, Threshold
 from listwise.testing import check_scorer
 from tests.support.helpers import QUICK, ids, llm, passages
 from tests.support.server import error, perfect, raw, scoring
@@ -228,3 +229,13 @@ def test_against_our_own_server(server):
         server.default = error(401)
         result = reranker.rerank("q", passages(5))
         assert (result.status, result.detail) == ("fallback", "it fell back: auth")
+
+
+def test_a_threshold_does_not_follow_a_model_to_another_scale(server):
+    server.routes = LLAMA_CPP
+    revisions = Reranker(api(server)).rerank("q", passages(2)).revisions
+    policies = [Threshold(min_score=4, scale=Scale.of(revisions))]
+    assert Reranker(api(server), policies=policies).rerank("q", passages(2)).insufficient_evidence
+    server.routes = TEI
+    with pytest.raises(UsageError, match="scale 'logit'"):
+        Reranker(api(server), policies=policies).rerank("q", passages(2))

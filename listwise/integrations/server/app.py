@@ -101,7 +101,11 @@ def create_app(
         """What a `RerankAPI` needs to know of this server."""
         guard.authorise(http)
         return _json(
-            {"server": "listwise", "reads_instruction": await in_thread(reranker.reads_instruction)}
+            {
+                "server": "listwise",
+                "depth": reranker.settings.max_depth,
+                "reads_instruction": await in_thread(reranker.reads_instruction),
+            }
         )
 
     @app.get("/metrics")

@@ -6,5 +6,4 @@ from listwise.scorers.llm.scorer import LLM
 class Judge(LLM):
     """Grades one passage a call. Its score is the grade's share of the top grade."""
 
-    pointwise = True
     replies = ("grade",)

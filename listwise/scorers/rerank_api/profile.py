@@ -45,7 +45,9 @@ def assumed_profile(server: str | None, model: str) -> ServiceProfile:
 def _info(info: Any, model: str) -> Findings:
     if info.get("server") == "listwise":
         field = "instruction" if info.get("reads_instruction") else None
-        return {"server": "listwise", "instruction_field": field}
+        # It would return those beyond its depth unjudged.
+        most = {"max_documents": int(info["depth"])} if info.get("depth") else {}
+        return {"server": "listwise", "instruction_field": field} | most
     if type(most := info["max_client_batch_size"]) is not int or most < 1:
         raise LookupError
     return {"server": "tei", "max_documents": most} | stated_context(info.get("max_input_length"))

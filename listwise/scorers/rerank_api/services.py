@@ -63,6 +63,7 @@ SERVICES = {
     "listwise": Service(scale="unit", parameters={"return_documents": False}),
 }
 COHERE_LIKE = Service()
+_THROUGH_LITELLM = ("azure_ai", "bedrock", "deepinfra", "nvidia_nim", "together_ai", "vertex_ai")
 _ALIASES = {
     "jina_ai": "jina",
     "voyageai": "voyage",
@@ -76,8 +77,7 @@ def usual_name(provider: str | None) -> str | None:
     return _ALIASES.get(provider or "", provider)
 
 
-def is_rerank_model(model: str) -> bool:
-    """Whether a name such as "cohere/rerank-v3.5" can only be a hosted rerank service's."""
-    provider, _, name = model.partition("/")
-    service = SERVICES.get(usual_name(provider) or "")
-    return bool(service and service.address and "rerank" in name.lower())
+def is_rerank_model(provider: str, name: str) -> bool:
+    """Whether a provider's model can only be a rerank service's."""
+    reranks = usual_name(provider) in SERVICES or provider in _THROUGH_LITELLM
+    return reranks and "rerank" in name.lower()

@@ -130,6 +130,7 @@ class RerankSession(RemoteSession):
         known = {
             "model_answered": self.observed.model,
             "tokenizer": self.settings.tokenizer or f"{DEFAULT_ENCODING} (estimate)",
+            "settings": revisions.settings | ({"scale": self.scale} if self.scale else {}),
             "context_tokens": context,
             "context_source": "repacked" if self._packed_times > 1 else source,
         }

@@ -12,6 +12,12 @@ from listwise.types.values import Count
 _OURS = leaving_alone("query", "documents", "texts", "top_n", "top_k")
 
 
+def _free_field(name: str) -> str:
+    if name != "query":
+        _OURS({name: None})
+    return name
+
+
 class RerankAPISettings(RemoteSettings):
     kind: Literal["rerank_api"] = "rerank_api"
     context_tokens: Count | None = Field(None, description="For the query and one passage.")
@@ -22,7 +28,7 @@ class RerankAPISettings(RemoteSettings):
     scale: Literal["unit", "logit"] | None = Field(
         None, description="Whether scores run from 0 to 1, or are raw."
     )
-    instruction_field: str | None = Field(
+    instruction_field: Annotated[str, AfterValidator(_free_field)] | None = Field(
         None, description='The field that takes an instruction. With "query", it goes before it.'
     )
     price_per_search: PositiveFloat | None = Field(None, description="US dollars.")
