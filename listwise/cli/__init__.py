@@ -14,6 +14,7 @@ from listwise.cli import (
     evaluate,
     experiment,
     explain,
+    export,
     fixtures,
     index,
     label,
@@ -39,6 +40,7 @@ app.command()(label.label)
 app.command()(explain.explain)
 app.command()(calibrate.calibrate)
 app.command()(index.index)
+app.command()(export.export)
 app.command()(doctor.doctor)
 app.command()(fixtures.fixtures)
 app.command()(download.download)
