@@ -77,7 +77,7 @@ def model_grades(case: Case, provenance: Provenance) -> Iterator[Row]:
     for doc_id, (grade, model) in provenance.by_model.get(case.id, {}).items():
         if doc_id in case.judgments:
             given = Grade.model_construct(
-                query_id=case.id, doc_id=doc_id, grade=grade, by="model", name=model
+                query_id=case.id, doc_id=doc_id, grade=max(grade, 0), by="model", name=model
             )
             yield given.model_dump(mode="json", exclude_none=True)
 
