@@ -29,7 +29,9 @@ class Settings(ScorerKeys, RequestSettings):
     window: Count | None = flag(None, "Passages in one call. By default 20.")
     step: Count | None = flag(None, "How far a sliding window moves. By default half a window.")
     shortlist: Count | None = flag(None, "Let a cheaper scorer pick this many for the model.")
-    shortlist_scorer: NamedScorer | None = flag(None, "That scorer. By default the cross-encoder.")
+    shortlist_scorer: NamedScorer | None = flag(
+        None, "What picks the shortlist. By default the cross-encoder."
+    )
     shortlist_fuse: bool = False
 
     @classmethod
@@ -87,7 +89,8 @@ class Settings(ScorerKeys, RequestSettings):
         changes = {name: value for name, value in changes.items() if value is not None}
         if changes.keys() & {"record", "replay"}:  # either flag displaces both of the file's
             changes = {"record": None, "replay": None} | changes
-        return self.from_table(dict(self) | changes)
+        stated = {name: getattr(self, name) for name in self.model_fields_set}
+        return self.from_table(stated | changes)
 
     @property
     def calls_out(self) -> bool:

@@ -1,7 +1,7 @@
 """`listwise label`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ import typer
 
 from listwise.cli.clobbering import check_writable
 from listwise.cli.console import FELL_BACK, err, progress
-from listwise.cli.options import with_settings, with_source
+from listwise.cli.options import with_some_settings, with_source
 from listwise.cli.outputs import Overwrite
 from listwise.errors import REMEDIES, Cause, UsageError, checking
 from listwise.files.grades import GradeWriter, read_grades
@@ -25,14 +25,23 @@ from listwise.text.fields import View
 
 if TYPE_CHECKING:
     from listwise.evaluation.labelling.pool import Pair
+    from listwise.evaluation.running.outcome import QueryOutcome
     from listwise.evaluation.study import Study
+
+_JUDGES_KEYS = Judge.settings_type.model_fields.keys() - {"kind"}
 
 
 def _people(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="People")
 
 
-@with_settings
+@with_some_settings(
+    *_JUDGES_KEYS,
+    model="The LLM that grades, such as openai/NAME.",
+    prompt="NAME@VERSION, or a file. By default grade@1.",
+    deadline="Seconds for each pair, waits included. By default 60.",
+    depth="With plain requests, how many candidates the cross-encoder reranks.",
+)
 @with_source
 def label(
     settings: Settings,
@@ -54,8 +63,10 @@ def label(
 ) -> None:
     """Grade the top results that have no grade: with an LLM (--model), or by a sheet for people.
 
-    DATA is an experiment file, whose variants are pooled. With plain requests or a collection,
-    the first stage and the cross-encoder are. Run it again to resume. Exits with 3 if some failed.
+    Give it an experiment file, to grade the top of every variant. With plain requests or a
+    collection, it grades the top of the first stage and of the cross-encoder.
+
+    Run it again to resume. It exits with 3 if a pair or a variant failed.
     """
     from listwise.cli.reporting import progress_bars, show_estimate
     from listwise.evaluation.labelling import pool
@@ -65,21 +76,22 @@ def label(
     if sum(map(bool, (sheet, from_sheet, settings.model))) != 1:
         raise UsageError("Say who grades, with one of --model, --sheet and --from-sheet.")
     is_dry = dry_run or bool(from_sheet)
-    with _study_of(source, settings, top, is_dry) as (study, grades, calls), ExitStack() as stack:
+    with ExitStack() as stack:
+        study, fields, grades, calls = stack.enter_context(_task(source, settings, top, is_dry))
         if from_sheet:
             _read_back(from_sheet, by or from_sheet.name, study, grades, dry_run)
             return
         if sheet:
             check_writable([sheet], [*files_read(), grades], overwrite)
-        fields = _fields_for_graders(study, settings)
         judge = (
             None
             if sheet
             else stack.enter_context(_judge(settings, study, fields, None if dry_run else calls))
         )
-        checks = pool.pairs_to_check(study, "model" if judge else "person", check)
+        model = judge.settings.scorer.revisions().model if judge else None
+        checks = pool.pairs_to_check(study, model, check)
         if dry_run:
-            most = [*checks, *pool.most_pairs(study)[:pairs]]
+            most = [*checks, *pool.most_pairs(study, model)[:pairs]]
             show_estimate(
                 study.estimate() | ({"The judge": most_spent_on(judge, most)} if judge else {})
             )
@@ -88,7 +100,11 @@ def label(
         if judge:
             judge.warm_up()  # a missing key should not wait for the variants
         with progress_bars() as tell:
-            chosen = [*pool.ungraded_pairs(study, study.rankings(tell))[:pairs], *checks]
+            outcomes = study.outcomes(tell)
+        rankings = {name: [e.ranking for e in each] for name, each in outcomes.items()}
+        found = [*pool.ungraded_pairs(study, rankings, model)[:pairs], *checks]
+        chosen = list({each.key: each for each in found}.values())
+        is_whole = _say_what_fell_back(outcomes)
         if not chosen:
             err.print("No pair is left to grade. --check 50 asks for a second opinion on 50.")
         elif sheet:
@@ -99,13 +115,32 @@ def label(
             )
         elif judge:
             _grade(judge, chosen, grades)
+        if not is_whole:
+            raise typer.Exit(FELL_BACK)
+
+
+def _say_what_fell_back(outcomes: Mapping[str, Sequence["QueryOutcome"]]) -> bool:
+    """Returns whether nothing did."""
+    fallbacks = Counter(
+        (name, each.result.reason)
+        for name, queries in outcomes.items()
+        for each in queries
+        if each.result and each.result.status != "reranked" and each.result.reason
+    )
+    for (name, cause), count in fallbacks.items():
+        err.print(
+            f"Queries on which {name} fell back, so that its own top results are not graded: "
+            f"{count:,}, for {cause}. {REMEDIES[cause]}",
+            style="yellow",
+        )
+    return not fallbacks
 
 
 @contextmanager
-def _study_of(
+def _task(
     source: DataSource, settings: Settings, top: int | None, is_dry: bool
-) -> Iterator[tuple["Study", Path, Path | None]]:
-    """The variants to pool, the grades file, and a folder for the judge's calls."""
+) -> Iterator[tuple["Study", tuple[str, ...], Path, Path | None]]:
+    """The variants to pool, the fields to show, the grades file, and where to record calls."""
     from listwise.evaluation import Dataset, Experiment, Options
     from listwise.evaluation.study import Study
 
@@ -117,8 +152,12 @@ def _study_of(
             raise UsageError(f"An experiment names its own data, so set {min(other)} in its file.")
         experiment = Experiment.from_file(source.path, every_query=True)
         experiment = replace(experiment, options=experiment.options.model_copy(update=chosen))
+        defaults = experiment.defaults
+        if "filters" in settings.model_fields_set and settings.filters != defaults.filters:
+            raise UsageError("An experiment has its own filters, so set them in its [defaults].")
         with experiment.study(dry=is_dry) as study:
-            yield _with_text(study), experiment.grades, experiment.recordings / "judge"
+            fields = _fields_for_graders(study, settings, defaults)
+            yield _with_text(study), fields, experiment.grades, experiment.recordings / "judge"
         return
     if not (grades := source.grades):
         raise UsageError("Name the file that keeps the grades, as in --grades grades.jsonl.")
@@ -128,7 +167,7 @@ def _study_of(
         name: getattr(settings, name) for name in ("fields", "filters", "depth", "cross_encoder")
     }
     with Settings(**shared).build() as usual:
-        yield _with_text(Study(dataset, usual, Options(**chosen))), grades, None
+        yield _with_text(Study(dataset, usual, Options(**chosen))), settings.fields, grades, None
 
 
 def _with_text(study: "Study") -> "Study":
@@ -137,12 +176,18 @@ def _with_text(study: "Study") -> "Study":
     return study
 
 
-def _fields_for_graders(study: "Study", settings: Settings) -> tuple[str, ...]:
+def _fields_for_graders(study: "Study", settings: Settings, defaults: Settings) -> tuple[str, ...]:
     """Unless they are named, only those that every variant may see."""
-    if settings.fields != Settings().fields or not study.rerankers:
+    if "fields" in settings.model_fields_set:
         return settings.fields
-    first, *others = (each.settings.fields for each in study.rerankers.values())
-    return tuple(name for name in first if all(name in each for each in others))
+    seen = [each.settings.fields for each in study.rerankers.values()] or [defaults.fields]
+    shared = tuple(name for name in seen[0] if all(name in each for each in seen))
+    if not shared or len({"text" in each for each in seen}) > 1:
+        raise UsageError(
+            "The variants see different fields. Name those that graders may see as `fields` in a "
+            "--settings file."
+        )
+    return shared
 
 
 def _judge(
@@ -150,14 +195,12 @@ def _judge(
 ) -> Reranker:
     if kind_in(dict(settings)) != "llm":
         raise UsageError("Grading needs an LLM; name one with --model.")
-    own = Judge.settings_type.model_fields.keys() - {"kind"}
-    keys = {name: given for name, given in settings if name in own and given is not None}
+    keys = {name: given for name, given in settings if name in _JUDGES_KEYS and given is not None}
     if calls and not (settings.record or settings.replay):
         keys["record"] = calls
-    filters = settings.filters if settings.filters != Settings().filters else study.filters
     with checking("The judge"):
         judge = Judge(**{"prompt": "grade@1"} | keys)
-    return Reranker(judge, fields=fields, filters=filters, deadline=settings.deadline)
+    return Reranker(judge, fields=fields, filters=study.filters, deadline=settings.deadline)
 
 
 def _grade(judge: Reranker, pairs: Sequence["Pair"], path: Path) -> None:

@@ -45,11 +45,11 @@ def with_flags(
     return decorate
 
 
-def _flags_of(model: type[Value], panel: str) -> Iterator[inspect.Parameter]:
+def _flags_of(model: type[Value], panel: str, **helps: str) -> Iterator[inspect.Parameter]:
     for name, field in model.model_fields.items():
         if field.json_schema_extra:
             shown_in = "Model" if name in SCORER_KEYS else panel
-            option = typer.Option(help=field.description, rich_help_panel=shown_in)
+            option = typer.Option(help=helps.get(name, field.description), rich_help_panel=shown_in)
             parsed: Any = _PARSED_AS.get(name) or _parsed_type(field.annotation) or str
             annotation = Annotated[parsed | None, option]
             yield inspect.Parameter(name, _BY_NAME, default=None, annotation=annotation)
@@ -77,7 +77,9 @@ RelevanceLevel = Annotated[
 
 
 def _source(
-    data: Annotated[Path | None, typer.Argument(help="Requests, or a collection's folder.")] = None,
+    data: Annotated[
+        Path | None, typer.Argument(help="A file of requests, or a collection's folder.")
+    ] = None,
     tenant: Annotated[
         str | None, _data("The asker's tenant, where a query has no identity.")
     ] = None,
@@ -87,6 +89,12 @@ def _source(
     identity = {"tenant": tenant, "groups": group or []} if tenant or group else None
     with checking("Data"):
         return DataSource(path=data, identity=identity, **flags)
+
+
+def with_some_settings(*names: str, **helps: str) -> Callable[[Command], Command]:
+    """Only these settings get a flag. Those in `helps` get another text too."""
+    flags = (e for e in _flags_of(Settings, "Reranking", **helps) if e.name in (*names, *helps))
+    return with_flags("settings", _settings, flags)
 
 
 with_settings = with_flags("settings", _settings, _flags_of(Settings, "Reranking"))

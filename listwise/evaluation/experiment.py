@@ -16,7 +16,6 @@ from listwise.evaluation.options import Options
 from listwise.evaluation.running.passes import OnProgress, blaming
 from listwise.evaluation.study import Study
 from listwise.files.sources import DataSource
-from listwise.policies import Filters
 from listwise.reranker import Reranker
 from listwise.scorers.keys import SCORER_KEYS, kind_in
 from listwise.settings import Settings
@@ -47,7 +46,7 @@ class Experiment:
     dataset: Dataset
     variants: dict[str, Settings | Path]
     options: Options
-    filters: Filters
+    defaults: Settings
     recordings: Path
     grades: Path
     """Where `listwise label` keeps them."""
@@ -78,7 +77,7 @@ class Experiment:
             options=Options(
                 **file.model_dump(include=set(Options.model_fields), exclude_unset=True)
             ),
-            filters=shared.filters,
+            defaults=shared,
             recordings=folder / (file.recordings or f"{path.stem}-calls"),
             grades=grades,
             as_written=tables,
@@ -106,7 +105,8 @@ class Experiment:
                         else opened.enter_context(self._recorded(each, replay, dry).build())
                     )
             with blaming(str(self.path)):
-                study = Study(self.dataset, built, self.options, self.filters, self.as_written)
+                filters = self.defaults.filters
+                study = Study(self.dataset, built, self.options, filters, self.as_written)
             yield study
 
     def _recorded(self, settings: Settings, replay: bool, dry: bool) -> Settings:

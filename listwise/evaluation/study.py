@@ -42,8 +42,13 @@ RERANKED = "reranked"
 _EXAMPLES = 5
 _WITH_NO_GRADES = (
     "There are no grades, so nothing here says which variant is better.",
-    "Next, run `listwise label` on the same file: with --model to have an LLM grade the top "
-    "results, or with --sheet to grade them yourself.",
+    "Next, run `listwise label` on an experiment file that names your variants: with --model to "
+    "have an LLM grade their top results, or with --sheet to grade them yourself. For the "
+    "cross-encoder alone, the requests and --grades FILE will do.",
+)
+_WITH_NO_POSITIVE = (
+    "No result is graded as relevant, so nothing here says which variant is better.",
+    "Check the grades, and the lowest grade that counts (relevance_level).",
 )
 
 
@@ -122,12 +127,9 @@ class Study:
             rankings[name] = [self.visible.among(c, run.get(c.id, ())) for c in self.cases]
         return rankings
 
-    def rankings(self, progress: OnProgress | None = None) -> dict[str, list[Sequence[str]]]:
-        return {name: [e.ranking for e in each] for name, each in self._outcomes(progress).items()}
-
     def run(self, progress: OnProgress | None = None) -> Report:
         options, figures, measure = self.options, self._figures, self._figures.measure
-        outcomes, original = self._outcomes(progress), originals(self.rerankers)
+        outcomes, original = self.outcomes(progress), originals(self.rerankers)
         outcomes |= {name: outcomes[first] for name, first in original.items()}
         variants = [self._variant(name, original.get(name, name), outcomes) for name in self.names]
         baseline = variants[self.names.index(options.baseline or FIRST_STAGE)]
@@ -164,6 +166,8 @@ class Study:
         advice = None
         if against:
             advice = Recommendation(variant=None, reasons=[against[0].upper() + against[1:]])
+        elif not any(each.measures[measure] for each in variants):
+            advice = Recommendation(variant=None, reasons=_WITH_NO_POSITIVE)
         elif comparisons:
             advice = recommend(variants, measure, options)
             if reranker := self.rerankers.get(name := advice.variant or ""):
@@ -193,7 +197,7 @@ class Study:
             "most_different": [each.query_id for each in differences],
         }
 
-    def _outcomes(self, progress: OnProgress | None) -> dict[str, list[QueryOutcome]]:
+    def outcomes(self, progress: OnProgress | None) -> dict[str, list[QueryOutcome]]:
         outcomes = {
             name: list(map(QueryOutcome.given, each))
             for name, each in self.given_rankings().items()

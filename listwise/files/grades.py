@@ -1,6 +1,7 @@
 """The grades file: one line for each grade, with who gave it. Lines are only ever added."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -13,8 +14,9 @@ from listwise.types.request import Candidate, Name, Query
 from listwise.types.values import Value, digest
 
 MEANINGS = ("unrelated", "on the topic", "answers in part", "answers fully")
-LOWEST_ANSWERING = 2
+LOWEST_ANSWERING, TOP_GRADE = 2, len(MEANINGS) - 1
 _START = '{"format":'
+_CLOSED = re.compile(r'(?:"(?:[^"\\]|\\.)*+"|[^"}])*+}')  # a brace outside any string
 
 
 class Grade(Value):
@@ -27,9 +29,26 @@ class Grade(Value):
     prompt: str | None = None
     texts: str | None = Field(None, description="A digest. If the texts change, the grade lapses.")
 
+    def has_lapsed(self, query: Query | None, document: Candidate | None) -> bool:
+        """Whether a text has changed since. None stands for one that is not at hand."""
+        if not self.texts:
+            return False
+        return bool(
+            (query and not self.texts.startswith(_of_query(query)))
+            or (document and not self.texts.endswith(_of_document(document)))
+        )
+
 
 def texts_digest(query: Query, document: Candidate) -> str:
-    return digest([query.text, query.instruction, document.title, document.text])[:16]
+    return _of_query(query) + _of_document(document)
+
+
+def _of_query(query: Query) -> str:
+    return digest([query.text, query.instruction])[:8]
+
+
+def _of_document(document: Candidate) -> str:
+    return digest([document.title, document.text])[:8]
 
 
 def read_grades(path: Path) -> Iterator[Grade]:
@@ -41,7 +60,7 @@ def read_grades(path: Path) -> Iterator[Grade]:
 
 def _was_cut_short(line: str) -> bool:
     """As by a kill. A later run leaves it, and starts a new line."""
-    return _START.startswith(line.strip()[: len(_START)]) and not line.rstrip().endswith("}")
+    return _START.startswith(line.strip()[: len(_START)]) and not _CLOSED.match(line)
 
 
 class GradeWriter:

@@ -212,3 +212,70 @@ def test_with_gpt_4os_recorded_grades_the_gpt_4o_mini_run_is_preferred(
     assert report.startswith("Ship gpt-4o-mini.\n")
     assert "100% of the graded top results are model-labelled, by gpt-4o." in report
     assert ("also a contestant" in report, "favour LLM rankers" in report) == (False, True)
+
+
+def test_a_grade_lapses_with_its_query_even_if_the_passage_is_gone(command, trial, judge):
+    command("label", trial(records := lines(2, 4, judgments=None)), *judge)
+    records[0] |= {"query": "another question", "candidates": records[0]["candidates"][:2]}
+    assert [case.id for case in Experiment.from_file(trial(records)).dataset.cases] == ["q1"]
+
+
+def test_a_whole_grade_with_words_after_it_is_not_skipped(command, trial, judge):
+    command("label", path := trial(lines(1, 3, judgments=None)), *judge)
+    grades = path.with_name("trial-grades.jsonl")
+    grades.write_text(grades.read_text().replace("}\n", "} # checked\n", 1))
+    ran = command("experiment", path)
+    assert (ran.code, "trial-grades.jsonl:1" in ran.err.replace("\n", "")) == (2, True)
+
+
+def test_beside_grades_up_to_two_a_models_grade_goes_up_to_two(command, trial, judge):
+    command("label", path := trial(lines(1, 4, judgments={"d0": 2})), *judge)
+    [case] = Experiment.from_file(path).dataset.cases
+    assert case.judgments == {"d0": 2, "d1": 0, "d2": 1, "d3": 2}
+
+
+def test_a_better_judge_replaces_a_poor_one(command, server, trial, judge, tmp_path):
+    async def contrary(call):
+        if call.body["model"] != "poor":
+            return await perfect(call)
+        return json.dumps({"grade": 3 - min(3, int(call.passages[0].removeprefix("value=")))})
+
+    server.default, poor = contrary, ("--model", "poor", "--base-url", server.url)
+    command("label", path := trial(), *poor)
+    command("label", path, "--sheet", sheet := tmp_path / "s.csv", "--check", 24)
+    fill_in(sheet, lambda passage: min(3, int(passage.removeprefix("value="))))
+    command("label", path, "--from-sheet", sheet)
+    assert "No pair is left" in command("label", path, *poor).err
+    command("label", path, *judge, "--check", 24)
+    report = Experiment.from_file(path).run()
+    assert [(e.model, e.share, e.checked, e.agrees_poorly) for e in report.judges] == [
+        ("judge", 0.5, 24, False),
+        ("poor", 0, 24, True),
+    ]
+    assert report.recommendation.variant == "llm"
+
+
+def test_graders_see_what_the_experiment_allows_or_what_is_named(command, trial, tmp_path):
+    record = line(1, 3, judgments=None)
+    record["candidates"][0]["title"] = "HEADING"
+    path, sheet = trial([record], defaults='fields = ["text"]'), tmp_path / "s.csv"
+    (named := tmp_path / "named.toml").write_text('fields = ["title", "text"]')
+    command("label", path, "--sheet", sheet, "--settings", named)
+    assert "HEADING" in sheet.read_text()
+
+    (tmp_path / "a.run").write_text("q1 Q0 d0 1 1.0 a\n")
+    path.write_text(
+        'data.path = "judged.jsonl"\ndefaults.fields = ["text"]\nvariants.a.run = "a.run"'
+    )
+    assert command("label", path, "--sheet", sheet, "--overwrite").code == 0
+    assert "HEADING" not in sheet.read_text()
+
+    named.write_text('filters.statuses = ["published"]')
+    ran = command("label", path, "--sheet", sheet, "--overwrite", "--settings", named)
+    assert (ran.code, "its own filters" in ran.err) == (2, True)
+
+
+def test_a_variant_that_falls_back_is_reported(command, server, trial, tmp_path):
+    server.default = error(400)
+    ran = command("label", trial(lines(2, judgments=None)), "--sheet", tmp_path / "s.csv")
+    assert (ran.code, "Queries on which llm fell back" in ran.err) == (3, True)

@@ -115,3 +115,19 @@ def test_being_ahead_by_luck_is_not_being_sure():
     found = advice({"cheap": Priced(0.01, range(3)), "dear": Priced(0.02, range(3, 7))})
     assert (found.variant, found.best, found.is_sure) == ("cheap", "cheap", False)
     assert "dear may be better by as much as" in found.reasons[1]
+
+
+def test_results_with_no_grade_leave_the_choice_open():
+    records = lines(30, 30, judgments={f"d{n}": n % 2 for n in range(10)})
+    found = evaluate(dataset(records), {"other": Reranker(Priced(0.01))}).recommendation
+    assert (found.variant, found.is_sure) == ("first-stage", False)
+    assert "may decide this choice" in found.reasons[-1]
+
+
+def test_with_nothing_relevant_nothing_is_recommended():
+    report = evaluate(dataset(lines(30, judgments={"d0": 0})), {"it": Reranker(Priced(0.01))})
+    assert report.recommendation.variant is None
+
+
+def test_a_variant_ruled_out_for_an_unknown_cost_leaves_doubt(server):
+    assert not advice({"own": llm(server)}, max_cost=1).is_sure

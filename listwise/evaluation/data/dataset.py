@@ -138,7 +138,8 @@ class Dataset:
         def case(query_id: str) -> Case:
             query, tags = topics[query_id]
             asked = Request(id=query_id, query=query, candidates=[], identity=source.identity)
-            grades = added.laid_over(given.get(query_id), query_id, query, texts.get) or {}
+            known = query if queries else None
+            grades = added.laid_over(given.get(query_id), query_id, known, texts.get) or {}
             return CollectionCase(asked, grades, tags, found.get(query_id, {}), documents)
 
         cases = [case(query_id) for query_id in chosen]

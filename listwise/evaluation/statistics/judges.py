@@ -23,32 +23,45 @@ def judges_of(
 ) -> list[Judge]:
     """`models` are those that each variant ranks with."""
     graders: Counter[str | None] = Counter()
-    checks: dict[str, list[tuple[int, int]]] = {}
     for position, case in enumerate(cases if provenance.by_model else ()):
         top = {d for each in variants for d in each.queries[position].ranking[:cutoff]}
         graders.update(provenance.model_of(case.id, d) for d in top if d in case.judgments)
-        trusted = provenance.trusted.get(case.id, {})
-        for doc_id, (grade, model) in provenance.by_model.get(case.id, {}).items():
-            pairs = checks.setdefault(model, [])
-            if doc_id in trusted and doc_id in case.judgments:
-                pairs.append((max(0, trusted[doc_id]), max(0, grade)))
     judges = []
-    for model, pairs in sorted(checks.items()):
-        share, agreement = graders[model] / max(1, graders.total()), kappa(pairs)
-        is_poor = agreement is not None and agreement < LEAST_KAPPA and len(pairs) >= FEWEST_PAIRS
+    for model, pairs in sorted(_checks(cases, provenance).items()):
         judges.append(
             Judge(
                 model=model,
-                share=share,
+                share=graders[model] / max(1, graders.total()),
                 checked=len(pairs),
-                kappa=agreement,
-                agrees_poorly=is_poor,
+                kappa=kappa(pairs),
+                agrees_poorly=_is_poor(pairs),
                 contestants=[
                     name for name, own in models.items() if _bare(model) in map(_bare, own)
                 ],
             )
         )
     return judges
+
+
+def poor_judges(cases: Sequence[Case], provenance: Provenance) -> set[str]:
+    return {model for model, pairs in _checks(cases, provenance).items() if _is_poor(pairs)}
+
+
+def _checks(cases: Sequence[Case], provenance: Provenance) -> dict[str, list[tuple[int, int]]]:
+    """For each model, the trusted grade and its own, of the pairs that have both."""
+    checks: dict[str, list[tuple[int, int]]] = {}
+    for case in cases:
+        trusted = provenance.trusted.get(case.id, {})
+        for (doc_id, model), grade in provenance.opinions.get(case.id, {}).items():
+            pairs = checks.setdefault(model, [])
+            if doc_id in trusted and doc_id in case.judgments:
+                pairs.append((max(0, trusted[doc_id]), max(0, grade)))
+    return checks
+
+
+def _is_poor(pairs: Sequence[tuple[int, int]]) -> bool:
+    agreement = kappa(pairs)
+    return agreement is not None and agreement < LEAST_KAPPA and len(pairs) >= FEWEST_PAIRS
 
 
 def kappa(pairs: Sequence[tuple[int, int]]) -> float | None:
