@@ -45,7 +45,7 @@ def evaluate(
         float | None, typer.Option(help="Recommend nothing slower, in seconds at p95.")
     ] = None,
     concurrency: Annotated[
-        int | None, typer.Option(help="Queries at once. By default what the scorer can bear.")
+        int | None, typer.Option(help="Queries at once. By default it follows the scorer's limit.")
     ] = None,
 ) -> None:
     """Measure a reranker against the first stage. With no grades, only show how they differ.

@@ -65,7 +65,7 @@ def export(
         bool, typer.Option("--dry-run", help="Only count the teacher's calls, tokens and cost.")
     ] = False,
 ) -> None:
-    """Write training data with hard negatives. The model is the teacher that screens them.
+    """Write training data. The model keeps likely answers out of the negatives.
 
     Exits with 3 if the teacher failed on some queries, which are then left out.
     """

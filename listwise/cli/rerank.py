@@ -45,7 +45,7 @@ def rerank(
         bool, typer.Option("--overwrite", help="Replace the output file.")
     ] = False,
     concurrency: Annotated[
-        int | None, typer.Option(help="Queries at once. By default what the scorer can bear.")
+        int | None, typer.Option(help="Queries at once. By default it follows the scorer's limit.")
     ] = None,
 ) -> None:
     """Rerank each line of {"id", "query", "candidates"}.

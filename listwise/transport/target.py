@@ -44,7 +44,9 @@ class Target(Value):
     headers_env: Headers[str] | None = Field(
         None, description="Further headers, each with the environment variable that holds it."
     )
-    max_concurrency: Count | None = flag(None, "Calls at once. By default what it can bear.")
+    max_concurrency: Count | None = flag(
+        None, "The most calls at once. The default depends on the server."
+    )
     attempt_timeout: PositiveFloat | None = Field(None, description="Seconds for one call.")
     retries: Retries = Field(Retries(), description="How often to try again, and when to stop.")
 

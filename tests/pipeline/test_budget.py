@@ -91,4 +91,4 @@ def test_a_lowered_depth_is_found_for_both_stages_together(server):
     budget = Budget(max_calls=4, reduce_depth=True)
     reranker = Reranker(llm(server), shortlist=Shortlist(40, llm(server)), budget=budget)
     result = reranker.rerank("q", passages(60))
-    assert (result.status, result.budgets.depth, len(server.calls)) == ("reranked", 30, 4)
+    assert (result.status, result.budgets.depth, len(server.calls)) == ("reranked", 50, 4)

@@ -31,8 +31,8 @@ class LLMSettings(RemoteSettings):
     prompt: Annotated[PathText, AfterValidator(_built_in_or_path)] = flag(
         "rank@1", "NAME@VERSION, or a file. By default rank@1."
     )
-    context_tokens: Count | None = flag(None, "By default from the server or litellm's table.")
-    tokenizer: HubNameOrPath | None = flag(None, "The model's own, for exact counts.")
+    context_tokens: Count | None = flag(None, "The context's size. By default it is looked up.")
+    tokenizer: HubNameOrPath | None = flag(None, "The model's tokenizer, to count exactly.")
     max_passage_tokens: Count = Field(1024, description="Longer passages are always cut.")
     keep: Keep | None = Field(None, description="Which part of a long passage stays.")
     thinking_tokens: NonNegativeInt | None = Field(

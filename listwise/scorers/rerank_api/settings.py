@@ -21,7 +21,9 @@ def _free_field(name: str) -> str:
 class RerankAPISettings(RemoteSettings):
     kind: Literal["rerank_api"] = "rerank_api"
     context_tokens: Count | None = Field(None, description="For the query and one passage.")
-    tokenizer: HubNameOrPath | None = Field(None, description="The model's own, for exact counts.")
+    tokenizer: HubNameOrPath | None = Field(
+        None, description="The model's tokenizer, to count exactly."
+    )
     max_passage_tokens: Count = Field(4096, description="Longer passages are always cut.")
     keep: Keep | None = Field(None, description="Which part of a long passage stays.")
     max_documents: Count | None = Field(None, description="In one call. Longer lists are split.")
