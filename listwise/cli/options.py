@@ -45,7 +45,7 @@ def with_flags(
     return decorate
 
 
-def _flags_of(model: type[Value], panel: str, **helps: str) -> Iterator[inspect.Parameter]:
+def _flags_of(model: type[Value], panel: str, /, **helps: str) -> Iterator[inspect.Parameter]:
     for name, field in model.model_fields.items():
         if field.json_schema_extra:
             shown_in = "Model" if name in SCORER_KEYS else panel
