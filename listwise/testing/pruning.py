@@ -48,6 +48,18 @@ class Pruning:
         """Whether some of its tests did not run to their end."""
         return module in self._with_skips or (module not in self._ran and module.is_file())
 
+    def _may_be_needed(self, name: str) -> bool:
+        """Whether a module in doubt may be a user of this record."""
+        root = self.journal.root
+        if module_of(name) != SHARED:
+            return self._is_in_doubt(root / module_of(name))
+        if self.journal.is_complete(name) or not (owner := name.partition(" of ")[2]):
+            return False
+        place = root if owner == "the session" else root / module_of(owner)
+        # What a folder or the session shares may serve a module that has no record of its own.
+        inside = (folder / each for folder, _, files in self._walk(place) for each in files)
+        return any(map(self._is_in_doubt, [place, *filter(self._is_named_for_tests, inside)]))
+
     def live_records(self, records: Records) -> Records:
         """Those of tests that still exist, or may."""
         journal = self.journal
@@ -55,8 +67,7 @@ class Pruning:
         unsure = {
             test
             for test in records
-            if self._is_in_doubt(journal.root / module_of(test))
-            or test.partition("::")[2] in skipped_names
+            if self._may_be_needed(test) or test.partition("::")[2] in skipped_names
         }
         keeps_shared = bool(unsure or journal.skipped)
         return {
@@ -88,18 +99,26 @@ class Pruning:
         root = self.journal.root
         if self.covers_scorers:
             yield root / FIXTURES / BY_SCORER
-        for parent, children, _ in os.walk(root):
-            if (here := Path(parent)).name == FIXTURES:
+        for here, children, _ in self._walk(root):
+            if here.name == FIXTURES:
                 yield from filter(self._is_settled, (here / each for each in children))
-                children.clear()
+
+    def _walk(self, top: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
+        """As `os.walk`, through the folders in which pytest looks for tests."""
+        for parent, children, files in os.walk(top):
+            yield (here := Path(parent)), children, files
             children[:] = [
                 each
                 for each in children
-                if not any(fnmatch(each, pattern) for pattern in self.closed_folders)
+                if here.name != FIXTURES
+                and not any(fnmatch(each, pattern) for pattern in self.closed_folders)
                 and not (here / each / "pyvenv.cfg").exists()
             ]
 
     def _is_settled(self, folder: Path) -> bool:
         module = folder.parent.parent / f"{folder.name}.py"
-        is_named_for_tests = any(module.match(pattern) for pattern in self.test_files)
-        return is_named_for_tests and not (folder.is_symlink() or self._is_in_doubt(module))
+        is_ours = self._is_named_for_tests(module) and not folder.is_symlink()
+        return is_ours and not self._is_in_doubt(module)
+
+    def _is_named_for_tests(self, module: Path) -> bool:
+        return any(module.match(pattern) for pattern in self.test_files)

@@ -213,3 +213,22 @@ def test_the_endpoint_file_is_read_once_until_it_changes(server, tmp_path, monke
         for _ in range(3):
             reranker.rerank("q", ["a", "b"])
         assert read.count(endpoint) == expected
+
+
+@pytest.mark.parametrize("scope", ["import", "class", "module", "package", "session"])
+def test_pruning_keeps_what_an_ignored_module_shares(project, scope):
+    (project.root / "slow").mkdir()
+    (project.root / "slow/__init__.py").touch()
+    shared = f"@pytest.fixture(scope={scope!r})\ndef first(): return best('shared')\n"
+    ignored = "class TestIt:\n    def test_it(self, first): pass\n"
+    if scope == "import":
+        shared, ignored = "", "best('shared')\ndef test_it(): pass\n"
+    project.write(test_a=asking("kept"), **{"slow/conftest": shared, "slow/test_b": ignored})
+    project.run("--listwise-record")
+    recorded = project.files()
+    project.write(conftest="collect_ignore = ['slow']\n")
+    project.run("--listwise-prune")
+    assert project.files() == recorded
+    (project.root / "slow/test_b.py").unlink()
+    project.run("--listwise-prune")
+    assert project.queries() == ["kept"]
