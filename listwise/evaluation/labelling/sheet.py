@@ -4,6 +4,8 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from listwise.errors import UsageError
@@ -21,6 +23,8 @@ _GRADE = f"grade: {' / '.join(f'{n} {meaning}' for n, meaning in enumerate(MEANI
 _CELL_CHARS = 8000
 # Where the list separator is a semicolon, a spreadsheet starts a cell after one of those too.
 _FORMULA_START = re.compile(r"(^|[;\t\n]\s*)(?=\"*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_SEPARATOR_HINT = re.compile(r'"?sep=([^"\n]).*\n', re.IGNORECASE)
+_HEADER_WITHIN = 100
 
 
 def write_sheet(path: Path, pairs: Iterable[Pair], view: View) -> None:
@@ -58,23 +62,55 @@ def _rows(path: Path) -> Iterator[tuple[str, str, str]]:
     """Those that have a grade."""
     try:
         # Only keys and grades are read, and they are the same in any encoding that Excel picks.
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-        for separator in ",;\t":
-            rows = csv.reader(io.StringIO(text), delimiter=separator)
-            if columns := _columns(next(rows, [])):
-                for number, row in enumerate(rows, 2):
-                    key, grade = (row[each].strip() if each < len(row) else "" for each in columns)
-                    if grade:
-                        yield f"{path}, row {number}", key.lower(), grade
-                return
+        text, separators = path.read_text(encoding="utf-8-sig", errors="replace"), ",;\t"
+        if hint := _SEPARATOR_HINT.match(text):  # a spreadsheet does not count it as a row
+            text, separators = text[hint.end() :], hint[1] + separators
+        separator, above, headings = _header(path, text, separators)
+        columns = [_column(path, headings, each) for each in (_KEY, _GRADE)]
+        rows = enumerate(csv.reader(io.StringIO(text), delimiter=separator), 1)
+        for number, row in islice(rows, above + 1, None):
+            key, grade = (row[each].strip() if each < len(row) else "" for each in columns)
+            if grade:
+                yield f"{path}, row {number}", key.lower(), grade
     except (OSError, csv.Error) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or error}.") from None
-    raise UsageError(
-        f"{path}: the first row must name the columns 'pair' and 'grade'. Keep the sheet's "
-        "headings, and save it as CSV."
-    )
 
 
-def _columns(headings: list[str]) -> tuple[int, int] | None:
-    names = [re.split(r"[ :(]", each.strip().lower())[0] for each in headings]
-    return (names.index("pair"), names.index("grade")) if {"pair", "grade"} <= {*names} else None
+def _header(path: Path, text: str, separators: str) -> tuple[str, int, list[str]]:
+    """The separator, the number of rows above the headings, and the headings."""
+    found = []
+    for separator in separators:
+        rows = csv.reader(io.StringIO(text), delimiter=separator)
+        with suppress(csv.Error):  # with the wrong separator, a quote may never close
+            for above, row in enumerate(islice(rows, _HEADER_WITHIN)):
+                if {"pair", "grade"} <= set(map(_first_word, row)):
+                    found.append((separator, above, row))
+    if not found:
+        raise UsageError(
+            f"{path}: one of the first {_HEADER_WITHIN} rows must name the columns 'pair' and "
+            "'grade'. Keep the sheet's headings, and save it as CSV."
+        )
+    # A title may begin with the same words, so the headings as they were written come first.
+    return min(found, key=lambda each: (-len({_KEY, _GRADE} & {*map(_tidy, each[2])}), each[1]))
+
+
+def _column(path: Path, headings: list[str], written: str) -> int:
+    """The one with the heading that was written, or else the only one that begins like it."""
+    word = _first_word(written)
+    alike = [at for at, each in enumerate(headings) if _first_word(each) == word]
+    found = [at for at in alike if _tidy(headings[at]) == written] or alike
+    if len(found) > 1:
+        names = " and ".join(repr(for_terminal(headings[at], 40)) for at in found)
+        raise UsageError(
+            f"{path}: the columns {names} could each be the {word}. Begin only one heading with "
+            f"{word!r}."
+        )
+    return found[0]
+
+
+def _tidy(heading: str) -> str:
+    return " ".join(heading.lower().split())
+
+
+def _first_word(heading: str) -> str:
+    return re.split(r"[ :(]", _tidy(heading))[0]
