@@ -59,7 +59,7 @@ def export(
     split_by: Annotated[str, _split("topic or time.")] = "topic",
     split_tag: Annotated[str | None, _split("The tag that holds the topic or the time.")] = None,
     seed: Annotated[int, _split("Decides which topics are held out.")] = 0,
-    relevance_level: RelevanceLevel = 1,
+    relevance_level: RelevanceLevel = None,
     overwrite: Overwrite = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the teacher's calls, tokens and cost.")
@@ -79,12 +79,12 @@ def export(
             format=row_format,
             negatives=negatives,
             margin=margin,
-            relevance_level=relevance_level,
             distill=distill,
             held_out=held_out,
             split_by=split_by,
             split_tag=split_tag,
             seed=seed,
+            **({} if relevance_level is None else {"relevance_level": relevance_level}),
         )
     dataset = Dataset.load(**dict(source), every_query=distill)
     with settings.build() as teacher:
@@ -143,7 +143,7 @@ def _remarks(manifest: "Manifest", folder: Path) -> Iterator[str]:
     if manifest.held_out_ids:
         grades = folder / HELD_OUT_GRADES
         words = [folder / HELD_OUT, *(["--grades", grades] if grades.exists() else [])]
-        if manifest.options.relevance_level > 1:
+        if manifest.options.relevance_level > 1 or grades.exists():  # these change eval's default
             words += ["--relevance-level", manifest.options.relevance_level]
         yield (
             f"Measure a model on the {len(manifest.held_out_ids):,} held-out queries with: "

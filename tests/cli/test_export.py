@@ -108,3 +108,18 @@ def test_a_log_with_no_grades_is_distilled(export, tmp_path):
     log = write_lines(tmp_path / "log.jsonl", records(judgments=None))
     assert "--distill" in export(data=log).err
     assert "8 queries have no grades" in export("--distill", data=log).out
+
+
+@pytest.mark.parametrize(("flags", "level"), [([], 2), (["--relevance-level", 1], 1)])
+def test_grades_from_label_make_a_positive_from_2(export, tmp_path, flags, level):
+    log = write_lines(tmp_path / "log.jsonl", records(judgments=None))
+    grades = [
+        {"query_id": f"q{n}", "doc_id": doc_id, "grade": grade, "by": "model", "name": "judge"}
+        for n in range(10)
+        for doc_id, grade in {"d5": 3, "d4": 1}.items()
+    ]
+    ran = export("--grades", write_lines(tmp_path / "grades.jsonl", grades), *flags, data=log)
+    manifest = Manifest.model_validate_json((tmp_path / "out/manifest.json").read_text())
+    assert manifest.options.relevance_level == level
+    assert manifest.train.positives == {2: 8, 1: 16}[level]
+    assert f"--relevance-level {level}" in ran.out

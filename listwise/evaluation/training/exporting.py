@@ -25,7 +25,9 @@ class Export:
     def __init__(
         self, dataset: Dataset, teacher: Reranker, options: ExportOptions | None = None
     ) -> None:
-        self._dataset, self._options = dataset, options or ExportOptions()
+        chosen = (options or ExportOptions()).model_dump(exclude_unset=True)
+        self._dataset = dataset
+        self._options = ExportOptions(**{"relevance_level": dataset.relevance_level} | chosen)
         if not dataset.has_text:
             raise UsageError("Training data needs the texts: name the corpus and the queries too.")
         if not (dataset.has_grades or self._options.distill):

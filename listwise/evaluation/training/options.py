@@ -14,6 +14,7 @@ class ExportOptions(Value):
     margin: float = Field(0.05, ge=0, le=1)
     """How far below the weakest positive the teacher must put an unjudged negative."""
     relevance_level: Count = 1
+    """The lowest grade of a positive. Unless it is given, the dataset's."""
     distill: bool = False
     """Label lists with the teacher's scores, and let it pick an ungraded query's positive."""
     held_out: float = Field(0.2, ge=0, lt=1)

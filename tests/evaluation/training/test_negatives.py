@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import pytest
 
@@ -196,3 +197,9 @@ def test_without_grades_only_distilling_makes_sense(export):
 def test_any_text_stays_on_its_line(export):
     export([asked({"p": "a\u2028b\x85c\nd", "n": "größer"}, {"p": 1})])
     assert export.rows[0]["docs"] == ["a\u2028b\x85c\nd", "größer"]
+
+
+def test_the_dataset_says_what_is_a_positive_unless_the_options_do(export):
+    data = replace(dataset([plain("pab", {"p": 2, "a": 1, "b": 0})]), relevance_level=2)
+    assert export(data) == [["a", "b"]]
+    assert export(data, relevance_level=1) == [["b"]]
