@@ -15,6 +15,7 @@ from listwise.errors import checking
 from listwise.files.sources import DataSource
 from listwise.settings import Settings
 from listwise.storage import files_read
+from listwise.text.fields import DEFAULT_FIELDS
 from listwise.text.safety import for_terminal
 
 if TYPE_CHECKING:
@@ -149,3 +150,8 @@ def _remarks(manifest: "Manifest", folder: Path) -> Iterator[str]:
             f"Measure a model on the {len(manifest.held_out_ids):,} held-out queries with: "
             f"listwise eval {shlex.join(map(str, words))} --kind cross-encoder --model FOLDER"
         )
+        if manifest.fields != DEFAULT_FIELDS:
+            yield (
+                "So that it reads what it was trained on, add --settings with a file that sets "
+                f"fields = {list(manifest.fields)}."
+            )

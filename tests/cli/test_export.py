@@ -123,3 +123,10 @@ def test_grades_from_label_make_a_positive_from_2(export, tmp_path, flags, level
     assert manifest.options.relevance_level == level
     assert manifest.train.positives == {2: 8, 1: 16}[level]
     assert f"--relevance-level {level}" in ran.out
+
+
+def test_the_next_step_names_fields_that_eval_would_not_read(export, tmp_path):
+    assert "fields =" not in export().out
+    (tmp_path / "teacher.toml").write_text('format = 1\nfields = ["text", "metadata.area"]\n')
+    ran = export("--overwrite", "--settings", tmp_path / "teacher.toml")
+    assert "fields = ['text', 'metadata.area']" in ran.out

@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 import zlib
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -15,6 +15,7 @@ from listwise.types.verdict import Passage
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
 _WORD = regex.compile(rf"{_UNSPACED}|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+", regex.V1)
+_ACCENT = regex.compile(r"\p{Block=Combining_Diacritical_Marks}")
 _NUMBER = regex.compile(r"\d+")
 
 _NEAR_COPY = 0.8
@@ -26,8 +27,9 @@ _COMPARED_IN_BUCKET = 8
 
 
 def words_of(text: str) -> list[str]:
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return _WORD.findall(folded) or folded.split()
+    folded = unicodedata.normalize("NFKD", text).casefold()
+    bare = unicodedata.normalize("NFC", _ACCENT.sub("", folded))
+    return _WORD.findall(bare) or folded.split()
 
 
 def joined(passage: Passage) -> str:
@@ -36,19 +38,35 @@ def joined(passage: Passage) -> str:
 
 
 def fingerprints(passage: Passage) -> set[bytes]:
-    """Copies share one, whatever their case, spacing, punctuation or title. A blank has none."""
+    """Copies share one, whatever their case, accents, spacing, punctuation or title."""
     squeezed = {"".join(words_of(text)) for text in {joined(passage), passage.text}}
     return {hashlib.sha256(each.encode(errors="replace")).digest() for each in squeezed if each}
 
 
-def phrases_of(passage: Passage) -> set[tuple[str, ...]]:
+def _phrases_of(passage: Passage) -> set[tuple[str, ...]]:
     words = words_of(passage.text or joined(passage))
     return set(zip(words, words[1:], words[2:], strict=False))
 
 
-def repeats_most_of(passage: Passage, originals: Iterable[set[tuple[str, ...]]]) -> bool:
-    phrases = phrases_of(passage)
-    return any(each and len(each & phrases) >= _NEAR_COPY * len(each) for each in originals)
+class Originals:
+    """Passages, indexed by their three-word phrases so that inexact copies can be found."""
+
+    def __init__(self, passages: Iterable[Passage]) -> None:
+        distinct = {frozenset(_phrases_of(each)) for each in passages}
+        self._sizes = [len(each) for each in distinct]
+        self._holders: dict[tuple[str, ...], list[int]] = {}
+        for position, phrases in enumerate(distinct):
+            for each in phrases:
+                self._holders.setdefault(each, []).append(position)
+
+    def are_copied_by(self, passage: Passage, *, only_whole: bool) -> bool:
+        """Whether it holds all of one, or else whether either is mostly a part of the other."""
+        phrases = _phrases_of(passage)
+        shared = Counter(p for each in phrases for p in self._holders.get(each, ()))
+        counts = ((count, self._sizes[position]) for position, count in shared.items())
+        if only_whole:
+            return any(count == size for count, size in counts)
+        return any(count >= _NEAR_COPY * min(size, len(phrases)) for count, size in counts)
 
 
 class Groups:

@@ -9,11 +9,10 @@ from listwise.evaluation.data.case import Case
 from listwise.evaluation.data.dataset import Dataset
 from listwise.evaluation.data.visibility import Visible
 from listwise.evaluation.training.likeness import (
+    Originals,
     fingerprints,
     group_repeats,
     joined,
-    phrases_of,
-    repeats_most_of,
 )
 from listwise.evaluation.training.options import ExportOptions
 from listwise.evaluation.training.teacher import Opinion
@@ -54,6 +53,20 @@ class Mined:
     passages_left_out: Counter[str]
 
 
+@dataclass(frozen=True)
+class _Known:
+    """Some positives, with all that they can be known by."""
+
+    marks: set[Hashable]
+    """Their IDs and fingerprints."""
+    originals: Originals
+
+    def include(self, passage: Passage, marks: set[bytes], is_graded: bool) -> bool:
+        is_same = not self.marks.isdisjoint({passage.id, *marks})
+        # One that is graded may differ in just the word that matters.
+        return is_same or self.originals.are_copied_by(passage, only_whole=is_graded)
+
+
 class Miner:
     """`requests` are for the teacher, and `mine` takes its opinions of them."""
 
@@ -84,11 +97,7 @@ class Miner:
         found, left_out = {}, self._unasked.copy()
         for members in self.repeats.members():
             cases = [self.cases[position] for position in members]
-            of_group = {
-                mark
-                for case in cases
-                for mark in self._marks(case, self._positives_of(case, opinions.get(case.id)))
-            }
+            of_group = self._known((c, self._positives_of(c, opinions.get(c.id))) for c in cases)
             for case in (each for each in cases if each.id in opinions):
                 found[case.id] = self._example(case, opinions[case.id], of_group, left_out)
         examples = [e for case in self.cases if (e := found.get(case.id)) and e.negatives]
@@ -109,7 +118,9 @@ class Miner:
         if positives.isdisjoint(pool) and not (pool and self._is_left_to_teacher(case)):
             return None
         candidates = [self._visible.document(case, each) for each in pool]
-        return case.asked.model_copy(update={"candidates": candidates, "top_n": None})
+        # A logged request's limits were for serving it, and the teacher is slower.
+        unlimited = {"top_n": None, "deadline": None}
+        return case.asked.model_copy(update={"candidates": candidates, **unlimited})
 
     def _is_left_to_teacher(self, case: Case) -> bool:
         return self._options.distill and not (case.judgments or self._positives[case.id])
@@ -120,25 +131,22 @@ class Miner:
         return self._positives[case.id]
 
     def _example(
-        self, case: Case, opinion: Opinion, of_group: set[Hashable], left_out: Counter[str]
+        self, case: Case, opinion: Opinion, of_group: _Known, left_out: Counter[str]
     ) -> Example:
         positive_ids, passages = (
             self._positives_of(case, opinion),
             self._passages(case, opinion.order),
         )
         positives = [each for each in opinion.order if each in positive_ids]
-        own = self._marks(case, positive_ids)
-        originals = [phrases_of(each) for each in self._passages(case, positive_ids).values()]
+        own = self._known([(case, positive_ids)])
         seen: set[bytes] = set()
         others = []
         for doc_id in (each for each in opinion.order if each not in positive_ids):
-            marks = fingerprints(passages[doc_id])
-            # One that is graded may differ in just the word that matters.
-            if marks & own or (
-                doc_id not in case.judgments and repeats_most_of(passages[doc_id], originals)
-            ):
+            passage, is_graded = passages[doc_id], doc_id in case.judgments
+            marks = fingerprints(passage)
+            if own.include(passage, marks, is_graded):
                 left_out["copy_of_positive"] += 1
-            elif doc_id in of_group or marks & of_group:
+            elif of_group.include(passage, marks, is_graded):
                 left_out["positive_of_repeat"] += 1
             elif marks & seen:
                 left_out["duplicate"] += 1
@@ -170,7 +178,10 @@ class Miner:
         documents = (self._visible.document(case, each) for each in ids)
         return {each.id: self._view.passage(each) for each in documents if each}
 
-    def _marks(self, case: Case, ids: set[str]) -> set[Hashable]:
-        """All that these passages can be known by: their IDs and their texts."""
-        texts = self._passages(case, ids).values()
-        return {*ids, *(mark for each in texts for mark in fingerprints(each))}
+    def _known(self, positives: Iterable[tuple[Case, set[str]]]) -> _Known:
+        marks: set[Hashable] = set()
+        texts: list[Passage] = []
+        for case, ids in positives:
+            marks |= ids
+            texts += self._passages(case, ids).values()
+        return _Known(marks.union(*map(fingerprints, texts)), Originals(texts))

@@ -203,3 +203,43 @@ def test_the_dataset_says_what_is_a_positive_unless_the_options_do(export):
     data = replace(dataset([plain("pab", {"p": 2, "a": 1, "b": 0})]), relevance_level=2)
     assert export(data) == [["a", "b"]]
     assert export(data, relevance_level=1) == [["b"]]
+
+
+POLICY = "Backups are kept for 35 days, and then deleted. Ask support to restore one before that."
+
+
+def test_a_part_of_a_positive_is_a_negative_only_if_it_is_graded_so(export):
+    texts = {
+        "p": POLICY,
+        "start": POLICY[:40],
+        "end": POLICY[48:],
+        "n": "Backups are kept off site",
+    }
+    assert export([asked(texts, {"p": 1, "end": 0})]) == [["end", "n"]]
+    assert export.manifest.passages_left_out == {"copy_of_positive": 1}
+
+
+def test_a_passage_that_holds_a_whole_positive_is_no_negative_even_if_it_is_graded_so(export):
+    texts = {"p": POLICY, "marked up": f"<p>{POLICY}</p>", "n": "else"}
+    assert export([asked(texts, {"p": 1, "marked up": 0})]) == [["n"]]
+
+
+def test_a_near_copy_of_a_repeated_querys_positive_is_no_negative(export):
+    records = [
+        asked({"p": "35 days", "quoted": f"Manual: {POLICY[:-6]}", "n": "else"}, {"p": 1}, id="1"),
+        asked({"p": POLICY, "n": "else"}, {"p": 1}, id="2"),
+    ]
+    assert export(records) == [["n"], ["n"]]
+    assert export.manifest.passages_left_out == {"positive_of_repeat": 1}
+
+
+def test_a_query_typed_without_accents_is_a_repeat(export):
+    records = [
+        plain("pan", {"p": 1}, query="café fermé"),
+        asked({"p": "text à", "n": "else"}, {"p": 1}, query="cafe ferme"),
+    ]
+    assert export(records) == [["n"], ["n"]]
+
+
+def test_a_logged_deadline_does_not_bind_the_teacher(export):
+    assert export([plain("pa", {"p": 1}, deadline=1e-6)]) == [["a"]]
