@@ -130,3 +130,21 @@ def test_the_next_step_names_fields_that_eval_would_not_read(export, tmp_path):
     (tmp_path / "teacher.toml").write_text('format = 1\nfields = ["text", "metadata.area"]\n')
     ran = export("--overwrite", "--settings", tmp_path / "teacher.toml")
     assert "fields = ['text', 'metadata.area']" in ran.out
+
+
+def test_held_out_grades_mean_what_they_meant(export, tmp_path):
+    given = [("d5", 3, "model"), ("d4", 1, "person"), ("d0", 0, "person"), ("d1", 0, "model")]
+    grades = write_lines(
+        tmp_path / "grades.jsonl",
+        [
+            {"query_id": f"q{n}", "doc_id": doc_id, "grade": grade, "by": by, "name": f"a {by}"}
+            for n in range(10)
+            for doc_id, grade, by in given
+        ],
+    )
+    data = write_lines(tmp_path / "plain.jsonl", records(judgments=None))
+    assert export("--grades", grades, data=data).code == 0
+    out = tmp_path / "out"
+    held = Dataset.load(out / "held-out.jsonl", grades=out / "held-out-grades.jsonl")
+    assert [case.judgments for case in held.cases] == [{d: grade for d, grade, _ in given}] * 2
+    assert held.relevance_level == 2

@@ -26,6 +26,8 @@ class Provenance:
     """Of several models' grades, the latest."""
     opinions: dict[str, dict[tuple[str, str], int]] = field(default_factory=dict)
     """Every model's, by document and model."""
+    people: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Who gave each grade that a person added."""
 
     def model_of(self, query_id: str, doc_id: str) -> str | None:
         """The model whose grade counts for this pair, if a model's does."""
@@ -93,6 +95,7 @@ class AddedGrades:
                 self.lapsed += 1
             elif each.by == "person":
                 trusted[each.doc_id] = grade
+                self.provenance.people.setdefault(query_id, {})[each.doc_id] = each.name
             else:
                 by_model[each.doc_id] = ModelGrade(grade, each.name)
                 opinions[each.doc_id, each.name] = grade

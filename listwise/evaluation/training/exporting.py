@@ -84,7 +84,7 @@ class Export:
     def _files(self, train: list[Example], test: list[Example]) -> dict[str, Iterable[rows.Row]]:
         provenance, parts = self._dataset.provenance, {"train": train, "test": test}
         held_out = [case for case in self._miner.cases if case.id in self._held_out]
-        grades = [row for case in held_out for row in rows.model_grades(case, provenance)]
+        grades = [row for case in held_out for row in rows.added_grades(case, provenance)]
         files: dict[str, Iterable[rows.Row]] = {
             names.TRAIN: self._rows(train),
             names.TEST: self._rows(test),

@@ -61,23 +61,34 @@ def details(example: Example, part: str) -> Row:
 
 
 def request_line(case: Case, fields: Sequence[str], provenance: Provenance) -> Row:
-    """For `listwise eval`. A model's grades are not in it, where they would pass for people's."""
+    """For `listwise eval`. Added grades stay out of it, or they would pass for the data's own."""
     own = case.own_document
-    trusted = {d: g for d, g in case.judgments.items() if not provenance.model_of(case.id, d)}
+    people = provenance.people.get(case.id, {})
+    given = {
+        doc_id: grade
+        for doc_id, grade in case.judgments.items()
+        if doc_id not in people and not provenance.model_of(case.id, doc_id)
+    }
     return {
         "id": case.id,
         "query": case.asked.query.model_dump(mode="json", exclude_defaults=True),
         "candidates": [_shown(each, fields) for each in case.request.candidates if each.id != own],
-        "judgments": trusted or None,
+        "judgments": given or None,
         "tags": dict(case.tags),
     }
 
 
-def model_grades(case: Case, provenance: Provenance) -> Iterator[Row]:
-    for doc_id, (grade, model) in provenance.by_model.get(case.id, {}).items():
+def added_grades(case: Case, provenance: Provenance) -> Iterator[Row]:
+    by_model = provenance.by_model.get(case.id, {}).items()
+    people = provenance.people.get(case.id, {}).items()
+    found: list[tuple[str, int, Any, str]] = [
+        *((doc_id, grade, "model", model) for doc_id, (grade, model) in by_model),
+        *((doc_id, case.judgments.get(doc_id, 0), "person", name) for doc_id, name in people),
+    ]
+    for doc_id, grade, by, name in found:
         if doc_id in case.judgments:
             given = Grade.model_construct(
-                query_id=case.id, doc_id=doc_id, grade=max(grade, 0), by="model", name=model
+                query_id=case.id, doc_id=doc_id, grade=max(grade, 0), by=by, name=name
             )
             yield given.model_dump(mode="json", exclude_none=True)
 
