@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from listwise import Result, Settings
 from listwise.files.grades import Grade
 from listwise.files.requests import RequestLine
-from listwise.scorers.fixtures import EndpointFixture, LessonsFixture, RequestFixture, StageFixture
+from listwise.scorers.fixtures import EndpointFixture, LearnedFixture, RequestFixture, StageFixture
 from listwise.scorers.llm.prompts import Prompt
 from listwise.storage import SCHEMAS
 from listwise.transport.recording import CallsFixture
@@ -16,7 +16,7 @@ from listwise.transport.recording import CallsFixture
 TYPES = {
     "result": (Result, "serialization"),
     "fixture": (
-        CallsFixture | EndpointFixture | LessonsFixture | RequestFixture | StageFixture,
+        CallsFixture | EndpointFixture | LearnedFixture | RequestFixture | StageFixture,
         "serialization",
     ),
     "request": (RequestLine, "validation"),

@@ -18,7 +18,7 @@ from listwise.files.grades import GradeWriter, read_grades
 from listwise.files.sources import DataSource
 from listwise.reranker import Reranker
 from listwise.scorers.keys import kind_in
-from listwise.scorers.llm.judge import Judge
+from listwise.scorers.llm.grader import Grader
 from listwise.settings import Settings
 from listwise.storage import files_read
 from listwise.text.fields import View
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from listwise.evaluation.running.outcome import QueryOutcome
     from listwise.evaluation.study import Study
 
-_JUDGES_KEYS = Judge.settings_type.model_fields.keys() - {"kind"}
+_JUDGES_KEYS = Grader.settings_type.model_fields.keys() - {"kind"}
 
 
 def _people(text: str) -> Any:
@@ -199,7 +199,7 @@ def _judge(
     if calls and not (settings.record or settings.replay):
         keys["record"] = calls
     with checking("The judge"):
-        judge = Judge(**{"prompt": "grade@1"} | keys)
+        judge = Grader(**{"prompt": "grade@1"} | keys)
     return Reranker(judge, fields=fields, filters=study.filters, deadline=settings.deadline)
 
 

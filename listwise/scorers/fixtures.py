@@ -54,11 +54,11 @@ class RequestFixture(_WithProfile):
     timed_out: bool = Field(False, description="Format 1: time ran out before the first call.")
 
 
-class LessonsFixture(Fixture):
+class LearnedFixture(Fixture):
     """What a request knew of its model from earlier ones. Most knew nothing, and have no file."""
 
-    kind: Literal["lessons"] = "lessons"
-    lessons: dict[str, Any]
+    kind: Literal["learned"] = "learned"
+    learned: dict[str, Any]
 
 
 class StageFixture(Fixture):

@@ -11,14 +11,14 @@ class Memory:
     """One scorer's, in one process. Any thread may use it."""
 
     def __init__(self) -> None:
-        self._learnt: dict[str, tuple[Any, float]] = {}
+        self._facts: dict[str, tuple[Any, float]] = {}
         self.recorded_without: set[str] = set()
-        """Requests that were recorded with no lessons, and must be asked so again."""
+        """Requests that were recorded with nothing learned, and must be asked so again."""
 
-    def learn(self, **lessons: Any) -> None:
+    def learn(self, **learned: Any) -> None:
         until = time.monotonic() + _LIFETIME_SECONDS
-        self._learnt = self._learnt | {name: (each, until) for name, each in lessons.items()}
+        self._facts = self._facts | {name: (each, until) for name, each in learned.items()}
 
-    def lessons(self) -> dict[str, Any]:
+    def learned(self) -> dict[str, Any]:
         now = time.monotonic()
-        return {name: each for name, (each, until) in self._learnt.items() if until > now}
+        return {name: each for name, (each, until) in self._facts.items() if until > now}

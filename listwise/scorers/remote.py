@@ -26,7 +26,7 @@ from listwise.scorers.base import (
 )
 from listwise.scorers.fixtures import (
     EndpointFixture,
-    LessonsFixture,
+    LearnedFixture,
     RequestFixture,
     openings_of,
     read_endpoint,
@@ -250,20 +250,20 @@ class RemoteSession(Session, ABC):
 
     def recalled(self, kind: type[V]) -> V:
         """What earlier requests taught. It shapes questions, so a recording keeps its own."""
-        lessons = kind.model_validate(self.scorer.memory.lessons())
+        learned = kind.model_validate(self.scorer.memory.learned())
         if not (recording := self.scorer.recording):
-            return lessons
+            return learned
         asked = self.occasion or self._request_key(), self.scorer.revisions().settings
-        name = f"lessons-{digest(asked)}"
-        if noted := recording.read(LessonsFixture, name):
-            return kind.model_validate(noted.lessons)
+        name = f"learned-{digest(asked)}"
+        if noted := recording.read(LearnedFixture, name):
+            return kind.model_validate(noted.learned)
         if recording.replaying or name in self.scorer.memory.recorded_without:
             return kind()
-        if learnt := lessons.model_dump(exclude_defaults=True):
-            recording.write(LessonsFixture(lessons=learnt), name)
+        if changed := learned.model_dump(exclude_defaults=True):
+            recording.write(LearnedFixture(learned=changed), name)
         else:
             self.scorer.memory.recorded_without.add(name)
-        return lessons
+        return learned
 
     async def start(self, passages: Sequence[Passage], window: int, ledger: Ledger) -> None:
         self.passages, self.call_size = {each.id: each for each in passages}, window

@@ -12,7 +12,7 @@ from listwise.storage import read_json
 from listwise.testing.journal import Journal
 from listwise.testing.records import BY_SCORER, FIXTURES, SHARED, Records, module_of
 
-_NAME = re.compile(r"(call|failed|endpoint|request|lessons|stage)-[0-9a-f]{32}\.json")
+_NAME = re.compile(r"(call|failed|endpoint|request|learned|stage)-[0-9a-f]{32}\.json")
 _CALLS = ("call", "failed")
 
 

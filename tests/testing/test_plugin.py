@@ -196,7 +196,7 @@ def test_a_module_folder_of_format_1_replays_and_is_pruned(project):
         "  llm = listwise_llm('smollm2-135m', base_url=URL)\n"
         f"  assert Reranker(llm).rerank({request['query']!r}, {request['candidates']!r}).calls"
     )
-    for kind in ("lessons", "request", "stage"):
+    for kind in ("learned", "request", "stage"):
         (folder / f"{kind}-{'0' * 32}.json").write_text(json.dumps({"format": 2, "kind": kind}))
     project.run("--listwise-prune")
     assert sorted(each.name.split("-")[0] for each in folder.iterdir()) == ["call", "endpoint"]

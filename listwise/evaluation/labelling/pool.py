@@ -12,8 +12,6 @@ from listwise.files.grades import Grade, texts_digest
 from listwise.types.request import Candidate
 from listwise.types.values import digest
 
-Grader = Literal["person", "model"]
-
 
 @dataclass(frozen=True)
 class Pair:
@@ -29,7 +27,9 @@ class Pair:
     def _texts(self) -> str:
         return texts_digest(self.case.asked.query, self.document)
 
-    def graded(self, grade: int, by: Grader, name: str, prompt: str | None = None) -> Grade:
+    def graded(
+        self, grade: int, by: Literal["person", "model"], name: str, prompt: str | None = None
+    ) -> Grade:
         ids = {"query_id": self.case.id, "doc_id": self.document.id}
         return Grade(**ids, grade=grade, by=by, name=name, prompt=prompt, texts=self._texts)
 

@@ -41,7 +41,7 @@ def revisions_of(settings: LLMSettings, prompt: Prompt, defaults: Defaults) -> R
     )
 
 
-class _Lessons(Value):
+class _LearnedLimits(Value):
     context_tokens: int | None = Field(None, description="As the server stated it in an overflow.")
     max_prompt: float | None = Field(None, description="What fitted, where it stated nothing.")
     thinks: bool = Field(False, description="It ran out of output room while thinking.")
@@ -54,9 +54,9 @@ class _Lessons(Value):
 class _NeedsRepacking(ScorerFailure):
     """A failure that packing the request under another budget may cure."""
 
-    def __init__(self, cause: Cause, detail: str, budget: TokenBudget, **lessons: object) -> None:
+    def __init__(self, cause: Cause, detail: str, budget: TokenBudget, **learned: object) -> None:
         super().__init__(cause, detail)
-        self.budget, self.lessons = budget, lessons
+        self.budget, self.learned = budget, learned
 
 
 class LLMSession(RemoteSession):
@@ -73,8 +73,8 @@ class LLMSession(RemoteSession):
     ) -> None:
         super().__init__(llm, request)
         self.settings, self.prompt = settings, prompt
-        self.counts, self._lessons = counts, _Lessons()
-        self._lessons_on_trial: Mapping[str, object] = {}
+        self.counts, self._learned = counts, _LearnedLimits()
+        self._learned_on_trial: Mapping[str, object] = {}
         self._packed_times = 0
         self.ran_out_thinking = False
 
@@ -92,13 +92,13 @@ class LLMSession(RemoteSession):
 
     async def prepare(self, window: int) -> None:
         self._wanted_window, self._packed_times = window, 0
-        self._lessons = self.recalled(_Lessons)
+        self._learned = self.recalled(_LearnedLimits)
         try:
             await self._pack(self._token_budget())
         except UsageError:
-            if self._lessons == _Lessons():
+            if self._learned == _LearnedLimits():
                 raise
-            self._lessons = _Lessons()  # another request's trouble must not refuse this one
+            self._learned = _LearnedLimits()  # another request's trouble must not refuse this one
             await self._pack(self._token_budget())
 
     def can_shrink(self, failure: ScorerFailure) -> bool:
@@ -110,7 +110,7 @@ class LLMSession(RemoteSession):
             await self._pack(failure.budget)
         except UsageError:
             raise failure from None
-        self._lessons_on_trial = failure.lessons
+        self._learned_on_trial = failure.learned
 
     async def _pack(self, budget: TokenBudget) -> None:
         passages, window, stop = list(self.passages.values()), self._wanted_window, Stop()
@@ -137,11 +137,11 @@ class LLMSession(RemoteSession):
         if profile.context_source == "server":  # wishing for more does not make it so
             context = min(context, profile.context_tokens)
         margin = 1.0 if self._own_tokenizer else ESTIMATE_MARGIN
-        budget = self._lessons.limit(TokenBudget(context, margin, 0, settings.max_passage_tokens))
+        budget = self._learned.limit(TokenBudget(context, margin, 0, settings.max_passage_tokens))
         is_asked = settings.options.get("reasoning_effort", "none") != "none" or (
             self.defaults.repacks_to_think and asks_to_think(settings.options)
         )
-        if profile.thinks or self._lessons.thinks or is_asked or settings.thinking_tokens:
+        if profile.thinks or self._learned.thinks or is_asked or settings.thinking_tokens:
             return self._with_room_to_think(budget)
         return budget
 
@@ -168,7 +168,7 @@ class LLMSession(RemoteSession):
         context = self.packing.budget.context
         source: ContextSource
         source = "user" if context == self.settings.context_tokens else self.profile.context_source
-        if context == self._lessons.context_tokens or self._lessons.max_prompt:
+        if context == self._learned.context_tokens or self._learned.max_prompt:
             source = "learned"
         return revisions.model_copy(
             update={
@@ -218,8 +218,8 @@ class LLMSession(RemoteSession):
             verdict = await super().ask(window, account)
         except ScorerFailure as failure:
             raise self._with_remedy(failure, window) from None
-        if self._lessons_on_trial:  # only now that they have led to an answer
-            self.scorer.memory.learn(**self._lessons_on_trial)
+        if self._learned_on_trial:  # only now that they have led to an answer
+            self.scorer.memory.learn(**self._learned_on_trial)
         cuts = {p.id: self.packing.cuts[p.id] for p in window if p.id in self.packing.cuts}
         return replace(verdict, cuts=cuts, query_truncated=self.packing.query_truncated)
 
@@ -228,11 +228,11 @@ class LLMSession(RemoteSession):
         if cause == "context_overflow" and isinstance(failure, CallFailed):
             stated, ours = failure.fault.context_tokens, self.question(window).tokens
             smaller = budget.after_overflow(ours, failure.fault.prompt_tokens, stated)
-            lessons: dict[str, float] = {"context_tokens": stated} if stated else {}
+            learned: dict[str, float] = {"context_tokens": stated} if stated else {}
             # Where the context is known, the cause was this text or a busy moment.
             if not stated and self.profile.context_source == "assumed":
-                lessons = {"max_prompt": max(smaller.max_prompt, self.counts.longest_read)}
-            return _NeedsRepacking(cause, detail, smaller, **lessons)
+                learned = {"max_prompt": max(smaller.max_prompt, self.counts.longest_read)}
+            return _NeedsRepacking(cause, detail, smaller, **learned)
         if cause == "cut_off" and self.ran_out_thinking and self.defaults.repacks_to_think:
             roomier = self._with_room_to_think(budget)
             if roomier.thinking > budget.thinking:

@@ -31,7 +31,7 @@ _MOST_PACKINGS = 4
 _DOCUMENTS_A_SEARCH, _TOKENS_A_DOCUMENT = 100, 500
 
 
-class _Lessons(Value):
+class _LearnedLimits(Value):
     context_tokens: int | None = None
     gives_logits: bool = False
 
@@ -52,7 +52,7 @@ class RerankSession(RemoteSession):
         self, scorer: RemoteScorer, request: VisibleRequest, settings: RerankAPISettings
     ) -> None:
         super().__init__(scorer, request)
-        self.settings, self._lessons, self._packed_times = settings, _Lessons(), 0
+        self.settings, self._learned, self._packed_times = settings, _LearnedLimits(), 0
         self._margin = 1.0 if settings.tokenizer else ESTIMATE_MARGIN
 
     def tokenizer(self) -> TokenCounter:
@@ -77,17 +77,17 @@ class RerankSession(RemoteSession):
         if not all(0 <= each <= 1 for each in scores):
             self.scorer.memory.learn(gives_logits=True)
             return "logit"
-        return "logit" if self._lessons.gives_logits else "unit"
+        return "logit" if self._learned.gives_logits else "unit"
 
     def _context(self) -> tuple[int, ContextSource]:
         known: tuple[int, ContextSource] = self.profile.context_tokens, self.profile.context_source
         if (chosen := self.settings.context_tokens) and (known[1] != "server" or chosen < known[0]):
             known = chosen, "user"
-        learned = self._lessons.context_tokens
+        learned = self._learned.context_tokens
         return (learned, "learned") if learned and learned < known[0] else known
 
     async def prepare(self, window: int) -> None:
-        self._lessons, self._packed_times = self.recalled(_Lessons), 0
+        self._learned, self._packed_times = self.recalled(_LearnedLimits), 0
         await self._pack(int((self._context()[0] - _CONTROL_TOKENS) / self._margin))
 
     def can_shrink(self, failure: ScorerFailure) -> bool:

@@ -3,7 +3,7 @@
 from listwise.scorers.llm.scorer import LLM
 
 
-class Judge(LLM):
+class Grader(LLM):
     """Grades one passage a call. Its score is the grade's share of the top grade."""
 
     replies = ("grade",)
