@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 from listwise.cli.console import out
-from listwise.cli.options import with_settings
+from listwise.cli.options import with_some_settings
 from listwise.scorers.base import Scorer
+from listwise.scorers.keys import SCORER_KEYS
 from listwise.settings import Settings
 from listwise.text.safety import for_terminal
 
 
-@with_settings
+@with_some_settings(*SCORER_KEYS, "backup", "shortlist", "shortlist_scorer")
 def download(settings: Settings) -> None:
     """Fetch every model and tokenizer that these settings can need, for use with no network.
 

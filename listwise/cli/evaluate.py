@@ -27,7 +27,8 @@ def evaluate(
         list[str] | None, typer.Option(help="A further measure, such as AP; the first decides.")
     ] = None,
     slices: Annotated[
-        list[str] | None, typer.Option("--slice", help="A tag to slice by. By default all.")
+        list[str] | None,
+        typer.Option("--slice", help="A tag to slice by. By default, all with few values."),
     ] = None,
     score: Annotated[
         list[Path] | None, typer.Option(help="Score this run instead of reranking. Repeatable.")

@@ -53,7 +53,7 @@ def label(
         int | None, typer.Option(min=1, help="Grade this many of each ranking. By default 10.")
     ] = None,
     pairs: Annotated[
-        int | None, typer.Option(min=0, help="Stop at this many new pairs, the most telling first.")
+        int | None, typer.Option(min=0, help="Grade only this many: those that matter most.")
     ] = None,
     check: Annotated[
         int, typer.Option(min=0, help="Add this many graded pairs, to compare people and a model.")
@@ -234,12 +234,13 @@ def _read_back(sheet: Path, name: str, study: "Study", path: Path, dry_run: bool
     from listwise.evaluation.labelling.pool import every_pair
     from listwise.evaluation.labelling.sheet import read_sheet
 
-    filled = read_sheet(sheet)
+    if not (filled := read_sheet(sheet)):
+        raise UsageError(f"{sheet} holds no grade. Fill in the column that it has for them.")
     with checking("--by"):
         found = [
             e.graded(filled[e.key], "person", name) for e in every_pair(study) if e.key in filled
         ]
-    if filled and not found:
+    if not found:
         raise UsageError(f"{sheet} was made for other queries or passages than these.")
     latest = {
         (e.query_id, e.doc_id): e

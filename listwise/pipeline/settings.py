@@ -82,7 +82,9 @@ _AnyScorer = Annotated[InstanceOf[Scorer], BeforeValidator(_checked_scorer)]
 class RequestSettings(Value):
     """Those that read the same as a `Reranker`'s arguments and in a settings file."""
 
-    depth: Count | None = flag(None, "How many candidates are reranked. For an LLM, 100.")
+    depth: Count | None = flag(
+        None, "How many to rerank. By default 100, or all for a local model."
+    )
     deadline: Seconds = flag(60.0, "Seconds for each query, waits included. By default 60.")
     on_failure: Literal["first_stage", "partial", "empty", "raise"] = flag(
         "first_stage", "first_stage (the default), partial, empty or raise."

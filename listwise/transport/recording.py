@@ -184,7 +184,10 @@ def _lines(request: dict[str, Any]) -> list[str]:
 
 
 def _miss(request: dict[str, Any], nearest: dict[str, Any] | None) -> ReplayMiss:
-    message = "This request is not in the recording. If the change is meant, record again."
+    message = (
+        "This request is not in the recording. If the change is meant, record again "
+        "(in pytest, with --listwise-record)."
+    )
     if nearest is None:
         return ReplayMiss(f"{message} The recording holds no calls.")
     diff = difflib.unified_diff(

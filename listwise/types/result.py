@@ -112,7 +112,7 @@ class Usage(Value):
             rounds=len({call.round for call in calls}),
             input_tokens=sum(call.input_tokens or 0 for call in calls),
             output_tokens=sum(call.output_tokens or 0 for call in calls),
-            cost=None if None in billed else sum(filter(None, billed)) or None,
+            cost=sum(filter(None, billed), 0.0) if billed and None not in billed else None,
             seconds=seconds,
         )
 

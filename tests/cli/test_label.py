@@ -126,6 +126,7 @@ def test_the_pairs_that_matter_most_come_first_and_no_variant_is_named(command, 
 
 def test_a_bad_sheet_changes_nothing_and_a_filled_one_is_not_overwritten(command, trial, tmp_path):
     command("label", path := trial(), "--sheet", sheet := tmp_path / "s.csv")
+    assert "holds no grade" in " ".join(command("label", path, "--from-sheet", sheet).err.split())
     fill_in(sheet, lambda passage: "yes" if passage == "value=9" else 1)
     ran = command("label", path, "--from-sheet", sheet)
     assert (ran.code, "the grade 'yes' is not" in ran.err) == (2, True)

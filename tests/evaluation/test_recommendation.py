@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from listwise import Reranker, Scorer, Settings, Verdict
+from listwise import RerankAPI, Reranker, Scorer, Settings, Verdict
 from listwise.evaluation import Dataset, Experiment, Gate, Options, evaluate, render_html
 from listwise.testing import FailingScorer
 from tests.evaluation.samples import dataset, experiment_file, idle, lines, perfect
@@ -131,3 +131,10 @@ def test_with_nothing_relevant_nothing_is_recommended():
 
 def test_a_variant_ruled_out_for_an_unknown_cost_leaves_doubt(server):
     assert not advice({"own": llm(server)}, max_cost=1).is_sure
+
+
+def test_a_price_of_zero_means_free(server):
+    service = RerankAPI("reranker", base_url=server.url, price_per_search=0)
+    for free in (llm(server, price=(0, 0)), service):
+        found = advice({"own": free, "paid": Priced(0.001)}, max_cost=0.01)
+        assert (found.variant, found.is_sure) == ("own", True)

@@ -49,8 +49,9 @@ def operation(outcomes: Sequence[QueryOutcome], settings: RerankerSettings) -> O
     asked = [each for each in outcomes if each.offered]
     results = [each.result for each in asked if each.result]
     usages = [Usage.of(_as_if_live(result, settings), 0) for result in results]
-    costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost]
-    is_paid = any(costs) or any(each.costs_money for each in settings.usual_scorers)
+    costs = [usage.cost for usage in usages if usage.input_tokens or usage.cost is not None]
+    could_charge = any(each.costs_money for each in settings.usual_scorers)
+    is_paid = any(costs) or (could_charge and set(costs) != {0})
     causes = Counter(result.reason for result in results if result.reason)
     p50, p95 = np.percentile([each.seconds for each in asked] or [0.0], [50, 95])
     return Operation(

@@ -10,7 +10,8 @@ from listwise.evaluation.statistics.verdicts import FEWEST_TO_CALL_EQUAL, differ
 
 _MANY_UNJUDGED = 0.25
 _UNEVENLY_UNJUDGED = 0.1
-_NO_COST, _NO_LATENCY = "its cost is not known", "its latency is not known"
+_PRICE_IT = "Set a price in its settings; 0 means free"
+_NO_COST, _NO_LATENCY = f"its cost is not known. {_PRICE_IT}", "its latency is not known"
 
 _Finding = tuple[bool, str]
 """Whether it leaves the choice settled, and what to tell the reader."""
@@ -58,7 +59,9 @@ def recommend(variants: Sequence[Variant], measure: str, options: Options) -> Re
     reasons = [why, *(text for _, text in findings)]
     reasons += (f"{name} is ruled out: {reason}." for name, reason in barred.items())
     if unpriced := ", ".join(each.name for each in allowed if cost_of(each) is None):
-        reasons.append(f"Where the cost is not known, it counts as the highest: {unpriced}.")
+        reasons.append(
+            f"Where the cost is not known, it counts as the highest: {unpriced}. {_PRICE_IT}."
+        )
     return Recommendation(variant=chosen.name, best=best.name, is_sure=is_sure, reasons=reasons)
 
 

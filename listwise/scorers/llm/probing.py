@@ -102,7 +102,7 @@ def _hosted_model(entry: Any) -> Findings:
         found["takes_temperature"] = "temperature" in parameters
         if "reasoning" in parameters:
             found |= {"thinks": True, "reasoning_effort": "none", "can_start_thinking": True}
-    with suppress(ValueError, *UNEXPECTED_SHAPE):  # 0 is free, and -1 depends on the route
+    with suppress(ValueError, *UNEXPECTED_SHAPE):  # -1 means that it depends on the route
         dollars = entry["pricing"]
         found["price"] = Price(
             input=float(dollars["prompt"]) * 1e6,

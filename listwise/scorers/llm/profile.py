@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat
 
 from listwise.scorers.llm.providers import Provider, provider_named
 from listwise.scorers.model_table import table_entry
@@ -24,8 +24,8 @@ ASSUMED_CONTEXT_TOKENS = 4096
 class Price(Value):
     """US dollars for a million tokens."""
 
-    input: PositiveFloat
-    output: PositiveFloat
+    input: NonNegativeFloat
+    output: NonNegativeFloat
     cached_input: float | None = None
     cache_write: float | None = None
     up_to_tokens: int | None = Field(None, description="Longer prompts are on another tariff.")

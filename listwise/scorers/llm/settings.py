@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    ValidationInfo,
+)
 
 from listwise.scorers.base import Defaults
 from listwise.scorers.llm.prompts import built_in_prompts
@@ -14,12 +21,6 @@ from listwise.types.values import Count, digest
 _OURS = leaving_alone(
     "messages", "stream", "n", "response_format", "grammar", "max_tokens", "max_completion_tokens"
 )
-
-
-def _above_zero(price: tuple[float, float]) -> tuple[float, float]:
-    if min(price) <= 0:
-        raise ValueError("it is (input, output), both above 0. Leave it out if it is free")
-    return price
 
 
 def _built_in_or_path(prompt: str, info: ValidationInfo) -> str:
@@ -38,7 +39,7 @@ class LLMSettings(RemoteSettings):
     thinking_tokens: NonNegativeInt | None = Field(
         None, description="Output room for reasoning. By default thinking is off where it can be."
     )
-    price: Annotated[tuple[float, float], AfterValidator(_above_zero)] | None = Field(
+    price: tuple[NonNegativeFloat, NonNegativeFloat] | None = Field(
         None, description="US dollars for a million input and output tokens."
     )
     options: Annotated[dict[str, JsonValue], AfterValidator(_OURS)] = Field(

@@ -143,8 +143,10 @@ class RerankSession(RemoteSession):
         return Spend(1, sum(sizes), 0, self.price_of(searches, sum(sizes)))
 
     def price_of(self, searches: float | None, tokens: int | None) -> float | None:
-        is_given = self.settings.price_per_search or self.settings.price_per_million_tokens
-        prices = self.settings if is_given else self.profile
+        given = {self.settings.price_per_search, self.settings.price_per_million_tokens} - {None}
+        if given == {0}:
+            return 0.0
+        prices = self.settings if given else self.profile
         if searches and prices.price_per_search:
             return searches * prices.price_per_search
         if tokens and prices.price_per_million_tokens:

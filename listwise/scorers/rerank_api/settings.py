@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, PositiveFloat
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat
 
 from listwise.scorers.remote import RemoteSettings, leaving_alone
 from listwise.text.narrowing import Keep
@@ -33,8 +33,8 @@ class RerankAPISettings(RemoteSettings):
     instruction_field: Annotated[str, AfterValidator(_free_field)] | None = Field(
         None, description='The field that takes an instruction. With "query", it goes before it.'
     )
-    price_per_search: PositiveFloat | None = Field(None, description="US dollars.")
-    price_per_million_tokens: PositiveFloat | None = Field(None, description="US dollars.")
+    price_per_search: NonNegativeFloat | None = Field(None, description="US dollars.")
+    price_per_million_tokens: NonNegativeFloat | None = Field(None, description="US dollars.")
     options: Annotated[dict[str, JsonValue], AfterValidator(_OURS)] = Field(
         {}, description="Further parameters, sent as they are. None removes one of ours."
     )
