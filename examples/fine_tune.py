@@ -1,6 +1,6 @@
 """Fine-tunes the default cross-encoder on an export, and measures it on the held-out queries.
 
-    pip install ".[eval]" "sentence-transformers[train]"
+    pip install "sentence-transformers[train]"  # beside listwise's eval extra
     python examples/fine_tune.py DATA OUTPUT
 
 DATA is a judged collection's folder, such as SciFact's, or a file of judged requests. The sizes
