@@ -9,11 +9,11 @@ import cohere
 import httpx
 import jsonschema
 import pytest
-from listwise.scorers.llm.litellm_import import import_litellm
 
 from listwise import Reranker
 from listwise.policies import Scale, Threshold
 from listwise.testing import ScriptedScorer
+from listwise.transport.litellm_import import import_litellm
 from tests.support.helpers import eventually
 from tests.support.server import Server, after, error, silence
 from tests.support.serving import free_port, is_listening, serving
