@@ -101,7 +101,7 @@ def test_other_forms_of_a_collection(tmp_path, name, text, like):
         ("requests.jsonl", '{"query": "q"}', ":1: candidates: Field required"),
         ("requests.json", '[\n{"query": "q", "candidates": []},\n3]', "item 2: expected an object"),
         ("requests.jsonl", '{"query": "q"}'.encode("utf-16"), ":1: this is not UTF-8"),
-        ("requests.jsonl.gz", gzip.compress(b"\n" * 99)[:-9], "Compressed file ended"),
+        ("requests.jsonl.gz", gzip.compress(b"\n" * 99, mtime=0)[:-9], "Compressed file ended"),
         ("queries.tsv", "1\tfine\n2\tgröße".encode("latin-1"), ":2: this is not UTF-8"),
         ("queries.tsv", "1,one query", ":1: separate columns by tabs"),
         ("queries.tsv", '1\t"two\nwhole lines"', ":2: 1 columns"),
