@@ -134,7 +134,7 @@ def test_a_calibration_is_saved_and_then_applied(command, model, judged, tmp_pat
     settings.write_text('[[policies]]\nkind = "threshold"\nfile = "t.json"\n')
     first = command("rerank", judged, *scoring, "--settings", settings).out.splitlines()[0]
     assert [item["id"] for item in json.loads(first)["items"]] == ["d5"]
-    assert "calibrate again" in command("rerank", judged, *model, "--settings", settings).err
+    assert "gives only an order" in command("rerank", judged, *model, "--settings", settings).err
 
 
 def test_a_target_out_of_reach_saves_nothing(command, model, tmp_path):
