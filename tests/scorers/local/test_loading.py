@@ -244,7 +244,7 @@ def test_int8_is_refused_where_it_is_not_available(folder):
 
 def test_a_missing_extra_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(MissingExtra, match=r"\[sentence-transformers\]"):
+    with pytest.raises(MissingExtra, match="the 'sentence-transformers' extra"):
         CrossEncoder(folder, device="cuda").load()
 
 
