@@ -39,6 +39,12 @@ FRAMEWORKS = ("langchain_classic", "llama_index.core", "haystack", "pyterrier")
 # Installing is test_packaging's job, and a bare pytest is the run that we are in.
 SHELL = 'set -e; pip() { :; }; pytest() { [ $# = 0 ] || command pytest "$@"; }\n'
 
+# The reader's part: a synthetic grade in the first row.
+FILL_IN_THE_SHEET = """
+_sheet = _pathlib.Path("check.csv")
+_sheet.write_bytes(_sheet.read_bytes().replace(b',"",', b',2,', 1))
+"""
+
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
@@ -81,6 +87,8 @@ def test_the_snippets_run(page, server, tmp_path):
         elif language == "python":
             program.append(code)
         elif language == "sh":
+            if "--from-sheet check.csv" in code:
+                program.append(FILL_IN_THE_SHEET)
             script = SHELL + re.sub(r"(?<=port )8000|(?<=:)8000", port, code)
             program.append(f"_subprocess.run(['bash', '-c', {script!r}], check=True)")
     (tmp_path / "page.py").write_text("\n".join(program))
