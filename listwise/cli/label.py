@@ -1,9 +1,8 @@
 """`listwise label`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,8 +16,7 @@ from listwise.errors import REMEDIES, Cause, UsageError, checking
 from listwise.files.grades import GradeWriter, read_grades
 from listwise.files.sources import DataSource
 from listwise.reranker import Reranker
-from listwise.scorers.keys import kind_in
-from listwise.scorers.llm.grader import Grader
+from listwise.scorers.llm.grader import GRADER_KEYS
 from listwise.settings import Settings
 from listwise.storage import files_read
 from listwise.text.fields import View
@@ -28,15 +26,13 @@ if TYPE_CHECKING:
     from listwise.evaluation.running.outcome import QueryOutcome
     from listwise.evaluation.study import Study
 
-_JUDGES_KEYS = Grader.settings_type.model_fields.keys() - {"kind"}
-
 
 def _people(text: str) -> Any:
     return typer.Option(help=text, rich_help_panel="People")
 
 
 @with_some_settings(
-    *_JUDGES_KEYS,
+    *GRADER_KEYS,
     model="The LLM that grades, such as openai/NAME.",
     prompt="NAME@VERSION, or a file. By default grade@1.",
     deadline="Seconds for each pair, waits included. By default 60.",
@@ -70,24 +66,22 @@ def label(
     """
     from listwise.cli.reporting import progress_bars, show_estimate
     from listwise.evaluation.labelling import pool
-    from listwise.evaluation.labelling.judging import most_spent_on
+    from listwise.evaluation.labelling.judging import judge_for, most_spent_on
     from listwise.evaluation.labelling.sheet import write_sheet
+    from listwise.evaluation.labelling.task import open_task
 
     if sum(map(bool, (sheet, from_sheet, settings.model))) != 1:
         raise UsageError("Say who grades, with one of --model, --sheet and --from-sheet.")
     is_dry = dry_run or bool(from_sheet)
     with ExitStack() as stack:
-        study, fields, grades, calls = stack.enter_context(_task(source, settings, top, is_dry))
+        task = stack.enter_context(open_task(source, settings, top, is_dry))
+        study, grades = task.study, task.grades
         if from_sheet:
             _read_back(from_sheet, by or from_sheet.name, study, grades, dry_run)
             return
         if sheet:
             check_writable([sheet], [*files_read(), grades], overwrite)
-        judge = (
-            None
-            if sheet
-            else stack.enter_context(_judge(settings, study, fields, None if dry_run else calls))
-        )
+        judge = None if sheet else stack.enter_context(judge_for(task, settings, dry_run))
         model = judge.settings.scorer.revisions().model if judge else None
         checks = pool.pairs_to_check(study, model, check)
         if dry_run:
@@ -108,7 +102,7 @@ def label(
         if not chosen:
             err.print("No pair is left to grade. --check 50 asks for a second opinion on 50.")
         elif sheet:
-            write_sheet(sheet, chosen, View(fields))
+            write_sheet(sheet, chosen, View(task.fields))
             err.print(
                 f"Wrote {len(chosen):,} pairs to {sheet}. Read it back with --from-sheet.",
                 soft_wrap=True,
@@ -134,73 +128,6 @@ def _say_what_fell_back(outcomes: Mapping[str, Sequence["QueryOutcome"]]) -> boo
             style="yellow",
         )
     return not fallbacks
-
-
-@contextmanager
-def _task(
-    source: DataSource, settings: Settings, top: int | None, is_dry: bool
-) -> Iterator[tuple["Study", tuple[str, ...], Path, Path | None]]:
-    """The variants to pool, the fields to show, the grades file, and where to record calls."""
-    from listwise.evaluation import Dataset, Experiment, Options
-    from listwise.evaluation.study import Study
-
-    chosen: dict[str, Any] = {"order_sensitivity": False, "gate": None} | (
-        {"cutoff": top} if top else {}
-    )
-    if source.path and source.path.suffix == ".toml":
-        if other := {name for name, given in source if given} - {"path"}:
-            raise UsageError(f"An experiment names its own data, so set {min(other)} in its file.")
-        experiment = Experiment.from_file(source.path, every_query=True)
-        experiment = replace(experiment, options=experiment.options.model_copy(update=chosen))
-        defaults = experiment.defaults
-        if "filters" in settings.model_fields_set and settings.filters != defaults.filters:
-            raise UsageError("An experiment has its own filters, so set them in its [defaults].")
-        with experiment.study(dry=is_dry) as study:
-            fields = _fields_for_graders(study, settings, defaults)
-            yield _with_text(study), fields, experiment.grades, experiment.recordings / "judge"
-        return
-    if not (grades := source.grades):
-        raise UsageError("Name the file that keeps the grades, as in --grades grades.jsonl.")
-    given: Any = dict(source) | {"grades": grades if grades.exists() else None}
-    dataset = Dataset.load(**given, every_query=True)
-    shared: Any = {
-        name: getattr(settings, name) for name in ("fields", "filters", "depth", "cross_encoder")
-    }
-    with Settings(**shared).build() as usual:
-        yield _with_text(Study(dataset, usual, Options(**chosen))), settings.fields, grades, None
-
-
-def _with_text(study: "Study") -> "Study":
-    if not study.dataset.has_text:
-        raise UsageError("Grading needs the texts: name the corpus and the queries too.")
-    return study
-
-
-def _fields_for_graders(study: "Study", settings: Settings, defaults: Settings) -> tuple[str, ...]:
-    """Unless they are named, only those that every variant may see."""
-    if "fields" in settings.model_fields_set:
-        return settings.fields
-    seen = [each.settings.fields for each in study.rerankers.values()] or [defaults.fields]
-    shared = tuple(name for name in seen[0] if all(name in each for each in seen))
-    if not shared or len({"text" in each for each in seen}) > 1:
-        raise UsageError(
-            "The variants see different fields. Name those that graders may see as `fields` in a "
-            "--settings file."
-        )
-    return shared
-
-
-def _judge(
-    settings: Settings, study: "Study", fields: Sequence[str], calls: Path | None
-) -> Reranker:
-    if kind_in(dict(settings)) != "llm":
-        raise UsageError("Grading needs an LLM; name one with --model.")
-    keys = {name: given for name, given in settings if name in _JUDGES_KEYS and given is not None}
-    if calls and not (settings.record or settings.replay):
-        keys["record"] = calls
-    with checking("The judge"):
-        judge = Grader(**{"prompt": "grade@1"} | keys)
-    return Reranker(judge, fields=fields, filters=study.filters, deadline=settings.deadline)
 
 
 def _grade(judge: Reranker, pairs: Sequence["Pair"], path: Path) -> None:

@@ -2,13 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
+from listwise.errors import UsageError, checking
 from listwise.evaluation.labelling.pool import Pair
+from listwise.evaluation.labelling.task import GradingTask
 from listwise.files.grades import Grade
 from listwise.reranker import Reranker
+from listwise.scorers.keys import kind_in
+from listwise.scorers.llm.grader import GRADER_KEYS, Grader
 from listwise.scorers.llm.replies import TOP_GRADE
+from listwise.settings import Settings
 from listwise.types.budget import Spend
 from listwise.types.request import Request
 from listwise.types.result import Result
+
+
+def judge_for(task: GradingTask, settings: Settings, is_dry: bool) -> Reranker:
+    if kind_in(dict(settings)) != "llm":
+        raise UsageError("Grading needs an LLM; name one with --model.")
+    keys = {name: given for name, given in settings if name in GRADER_KEYS and given is not None}
+    if task.recordings and not (is_dry or settings.record or settings.replay):
+        keys["record"] = task.recordings
+    with checking("The judge"):
+        grader = Grader(**{"prompt": "grade@1"} | keys)
+    return Reranker(
+        grader, fields=task.fields, filters=task.study.filters, deadline=settings.deadline
+    )
 
 
 def grades_from(judge: Reranker, pairs: Sequence[Pair]) -> Iterator[tuple[Result, Grade | None]]:
