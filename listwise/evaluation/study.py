@@ -21,7 +21,6 @@ from listwise.evaluation.running.passes import (
     run_passes,
 )
 from listwise.evaluation.running.sharing import check_recordings, originals
-from listwise.evaluation.running.transcript import recording_of
 from listwise.evaluation.statistics.agreement import Rankings, most_different, overlaps
 from listwise.evaluation.statistics.examples import Examples
 from listwise.evaluation.statistics.figures import Figures
@@ -249,7 +248,7 @@ class Study:
                 for case, each in zip(self.cases, outcomes[name], strict=True)
                 if each.result and each.result.status == "reranked"
             )
-            if late and recording_of(settings.scorer):
+            if late and settings.scorer.recording:
                 yield (
                     f"Queries of {name} that met the deadline only because their answers were "
                     f"recorded, and would have fallen back live: {late:,}."

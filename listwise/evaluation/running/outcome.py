@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from listwise.evaluation.running.transcript import recording_of
 from listwise.reranker import RerankerSettings, Trace
 from listwise.scorers.base import Scorer
 from listwise.types.request import Request
@@ -90,7 +89,7 @@ def _latency(settings: RerankerSettings, result: Result) -> float:
 
 def _as_recorded(scorer: Scorer, calls: Sequence[Call]) -> float:
     """Rounds follow each other, and a round's windows share the endpoint's slots."""
-    if not recording_of(scorer):
+    if not scorer.recording:
         return 0.0
     rounds: defaultdict[int, dict[int, float]] = defaultdict(dict)
     for call in (each for each in calls if each.reused != "cache" and each.outcome != "cancelled"):

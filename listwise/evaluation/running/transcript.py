@@ -5,18 +5,12 @@ from typing import Any
 
 from listwise.evaluation.findings import Exchange
 from listwise.scorers.base import Scorer
-from listwise.scorers.remote import RemoteScorer
-from listwise.transport.recording import Recording
 from listwise.types.result import Call
-
-
-def recording_of(scorer: Scorer) -> Recording | None:
-    return scorer.recording if isinstance(scorer, RemoteScorer) else None
 
 
 def exchanges(scorer: Scorer, calls: Sequence[Call]) -> tuple[Exchange, ...]:
     """Empty unless the scorer records or replays, since a result holds no text."""
-    recording = recording_of(scorer)
+    recording = scorer.recording
     found: list[Exchange] = []
     for call in calls:
         stored = recording.find(call.input_digest) if recording and call.attempt == 1 else None
