@@ -10,7 +10,7 @@ from typing import Any
 from listwise.errors import UsageError
 from listwise.files.records import add, as_id, is_json
 from listwise.files.requests import json_records
-from listwise.files.tables import UNUSED, Table, read_table
+from listwise.files.tables import UNUSED, TableFormat, read_table
 from listwise.storage import FilePath, lines, name_of
 
 Qrels = dict[str, dict[str, int]]
@@ -24,7 +24,7 @@ _IDS = {
         *("doc", "document", "passage", "_id", "id"),
     ),
 }
-_QRELS = Table(
+_QRELS = TableFormat(
     headings=_IDS | {"grade": ("relevance", "rel", "grade", "label", "judgment", "score")},
     layouts=[("query", UNUSED, "document", "grade"), ("query", "document", "grade")],
     shape="Every row needs 'query 0 document grade', or every row 'query document grade'. For "
@@ -32,7 +32,7 @@ _QRELS = Table(
     required=[["query"], ["document"], ["grade"]],
 )
 _PRESUMED_RANK = "presumed rank"
-_RUN = Table(
+_RUN = TableFormat(
     headings=_IDS | {"score": ("score", "similarity", "sim"), "rank": ("rank", "position")},
     layouts=[
         ("query", UNUSED, "document", "rank", "score", UNUSED),
@@ -96,7 +96,7 @@ def _check_are_ranks(columns: "list[array[float]]", path: FilePath) -> None:
         )
 
 
-def _rows(path: FilePath, table: Table, value: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _rows(path: FilePath, table: TableFormat, value: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if is_json(path):
         yield from _from_json(path, table, value)
         return
@@ -106,7 +106,9 @@ def _rows(path: FilePath, table: Table, value: str) -> Iterator[tuple[str, dict[
         yield place, row
 
 
-def _from_json(path: FilePath, table: Table, value: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _from_json(
+    path: FilePath, table: TableFormat, value: str
+) -> Iterator[tuple[str, dict[str, Any]]]:
     """`{query: {document: value}}` as ranx and pytrec_eval have it, or an object for each row."""
     for place, record in json_records(path):
         fields: dict[str, Any] = record if isinstance(record, dict) else {"": None}

@@ -21,7 +21,7 @@ Row = dict[str, str]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFormat:
     """What the columns of one kind of file may be."""
 
     headings: Mapping[str, Sequence[str]]
@@ -52,7 +52,7 @@ class Table:
 
 
 def read_table(
-    path: FilePath, numbered: Iterable[tuple[int, str]], table: Table
+    path: FilePath, numbered: Iterable[tuple[int, str]], table: TableFormat
 ) -> Iterator[tuple[str, Row]]:
     """Each row's place and cells. `other_cells` gives those that `table` does not know."""
     name = name_of(path)
@@ -95,7 +95,7 @@ def _check_separator(first: str, place: str) -> None:
         raise UsageError(f"{place}: separate columns by tabs, not by commas or semicolons.")
 
 
-def _check_no_later_header(rows: list[tuple[str, str]], table: Table) -> None:
+def _check_no_later_header(rows: list[tuple[str, str]], table: TableFormat) -> None:
     for place, line in rows:
         if not table.lacking(table.columns_of(_cells(line)).values()):
             raise UsageError(f"{place}: this is the header; remove the lines above it.")
@@ -106,7 +106,7 @@ def _plain(heading: str) -> str:
     return re.sub(r"(?<=.)[ _.-]", "", heading.lower())
 
 
-def _headings(line: str, table: Table) -> list[str]:
+def _headings(line: str, table: TableFormat) -> list[str]:
     """The line's cells if it is a header. A first query may well be the word "topic"."""
     cells = _cells(line) if "\t" in line else line.split()
     cells = cells[:1] + [each for each in cells[1:] if each]  # pandas' index has no heading
@@ -123,7 +123,7 @@ def _headings(line: str, table: Table) -> list[str]:
     return cells if is_header else []
 
 
-def _columns(headings: list[str], table: Table, place: str) -> list[str] | None:
+def _columns(headings: list[str], table: TableFormat, place: str) -> list[str] | None:
     """None where the header only spells out a usual layout, whose rows may be typed loosely."""
     named = table.columns_of(headings)
     if twice := {each for each in named if headings.count(each) > 1}:
@@ -177,7 +177,9 @@ def _narrowed(cells: list[str], columns: list[str]) -> list[str]:
     return cells
 
 
-def _splitter(sample: list[str], table: Table, *, has_header: bool) -> Callable[[str], list[str]]:
+def _splitter(
+    sample: list[str], table: TableFormat, *, has_header: bool
+) -> Callable[[str], list[str]]:
     first = sample[0]
     if not table.holds_text:
         if first.strip().count("\t") == 2:  # in three columns, tabs let an ID hold spaces

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from listwise.errors import UsageError, checking
 from listwise.files.records import add, as_id, is_json
 from listwise.files.requests import json_records, without_nan
-from listwise.files.tables import Table, other_cells, read_table
+from listwise.files.tables import TableFormat, other_cells, read_table
 from listwise.storage import FilePath, lines, name_of
 from listwise.types.request import Candidate, Query
 
@@ -18,8 +18,8 @@ _QUERY_TEXTS = ("text", "contents", "query", "querytext", "question", "title")
 _RIGHTS = ("tenant", "allowed_groups")
 
 
-def _table(ids: Sequence[str], texts: Sequence[str]) -> Table:
-    return Table(
+def _table(ids: Sequence[str], texts: Sequence[str]) -> TableFormat:
+    return TableFormat(
         headings={"id": ids, "text": texts},
         layouts=[("id", "text")],
         shape="A row is an ID, a tab and a text, on one line. For more columns, or for tabs in "
@@ -97,7 +97,7 @@ def _queries(path: FilePath) -> Iterator[_Record]:
 
 
 def _from_rows(
-    path: FilePath, numbered: Iterable[tuple[int, str]], table: Table
+    path: FilePath, numbered: Iterable[tuple[int, str]], table: TableFormat
 ) -> Iterator[_Record]:
     for place, row in read_table(path, numbered, table):
         others = {_field_name(heading): cell for heading, cell in other_cells(row).items()}
@@ -112,7 +112,7 @@ def _field_name(heading: str) -> str:
     return name if name in Candidate.model_fields or name in Query.model_fields else heading
 
 
-def _from_json(path: FilePath, table: Table) -> Iterator[_Record]:
+def _from_json(path: FilePath, table: TableFormat) -> Iterator[_Record]:
     keys: tuple[str, ...] | None = None
     for place, record in json_records(path):
         if not isinstance(record, dict):
@@ -123,7 +123,7 @@ def _from_json(path: FilePath, table: Table) -> Iterator[_Record]:
         yield place, as_id(record.pop(id_key), place), record.pop(text_key), record
 
 
-def _id_and_text_keys(keys: Sequence[str], table: Table, place: str) -> tuple[str, str]:
+def _id_and_text_keys(keys: Sequence[str], table: TableFormat, place: str) -> tuple[str, str]:
     usual_case = table.columns_of(key for key in keys if key.islower())
     named = [*table.columns_of(keys).items(), *usual_case.items()]
     found = {column: key for key, column in named}

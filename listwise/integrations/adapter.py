@@ -27,7 +27,8 @@ from listwise.types.values import as_count, digest
 ADDED_KEYS = ("retrieval_score", "rerank_status", "rerank_reason")
 
 _MAPPABLE_FIELDS = (*ACCESS_FIELDS, "title", "heading_path", "source_id", "source_revision")
-_WITHHELD_STATUSES = ("draft", "unpublished", "deleted")
+# Fewer than the filters withhold, since a ticket may be "archived" or "expired" and still be shown.
+_UNPUBLISHED_STATUSES = ("draft", "unpublished", "deleted")
 
 MetadataKeys = Mapping[str, str | None]
 
@@ -157,7 +158,7 @@ class Adapter:
         if "status" in fields and not self._status_is_declared():
             # The key is as likely to hold a ticket's state or an HTTP code as a publication's.
             status = str(fields.pop("status")).strip().lower()
-            if status in _WITHHELD_STATUSES or status in PUBLISHED_STATUSES:
+            if status in _UNPUBLISHED_STATUSES or status in PUBLISHED_STATUSES:
                 fields["status"] = status
         # The filters refuse access data left in metadata, and a model could be shown it there.
         read = {key for name, key in keys.items() if access_field_like(name)}

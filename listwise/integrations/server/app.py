@@ -14,14 +14,14 @@ from listwise.errors import ReplayMiss, UsageError
 from listwise.integrations.server.access_log import AccessLog
 from listwise.integrations.server.guard import Guard, while_connected
 from listwise.integrations.server.metrics import Metrics
-from listwise.integrations.server.protocols import DIALECTS, Dialect, Exchange, Reply
+from listwise.integrations.server.protocols import DIALECTS, Dialect, ForeignCall, HttpReply
 from listwise.reranker import Reranker
 from listwise.runtime.threads import in_thread
 from listwise.storage import parse_json
 from listwise.types import request as listwise_request
 from listwise.types.result import Result
 
-Translation = tuple[listwise_request.Request, Callable[[Result], Reply]]
+Translation = tuple[listwise_request.Request, Callable[[Result], HttpReply]]
 """A body as our request, and the way from our result back to the caller's protocol."""
 
 _TEI_ERROR_TYPES = {429: "Overloaded"}
@@ -77,8 +77,8 @@ def create_app(
 
     def route_for(dialect: Dialect) -> Callable[[Request], Awaitable[Response]]:
         def translate(body: Any) -> Translation:
-            exchange = Exchange(body, dialect, reranker.settings.fields)
-            return exchange.request, exchange.reply
+            call = ForeignCall(body, dialect, reranker.settings.fields)
+            return call.request, call.reply
 
         async def rerank(http: Request) -> Response:
             return await serve(http, translate)
@@ -128,10 +128,10 @@ def create_app(
 def _from_native(body: Any, longest: float) -> Translation:
     request = listwise_request.as_request(body)
     capped = request.model_copy(update={"deadline": min(request.deadline or longest, longest)})
-    return capped, lambda result: Reply(result.model_dump(mode="json"))
+    return capped, lambda result: HttpReply(result.model_dump(mode="json"))
 
 
-def _ranking(reply: Reply, result: Result) -> Response:
+def _ranking(reply: HttpReply, result: Result) -> Response:
     headers: dict[str, str] = {
         "x-listwise-status": result.status,
         "x-listwise-score-kind": result.score_kind,

@@ -19,7 +19,7 @@ _DOCUMENTS_PER_SEARCH_UNIT = 100  # as Cohere counts them
 _MOST_FIELDS_NAMED = 10
 
 
-class Reply(NamedTuple):
+class HttpReply(NamedTuple):
     body: object
     headers: Mapping[str, str] = {}
 
@@ -62,7 +62,7 @@ class _Body(BaseModel):
     )
 
 
-class Exchange:
+class ForeignCall:
     """A caller's body as our `request`, and the way from our result back to its protocol.
 
     `shown` is the reranker's `fields`: what its scorers read of a candidate.
@@ -98,7 +98,7 @@ class Exchange:
             raise UsageError(f"Document {index} has none of the fields {', '.join(names)}.")
         return "\n".join(values)
 
-    def reply(self, result: Result) -> Reply:
+    def reply(self, result: Result) -> HttpReply:
         scored = [(item.index, item.score) for item in result.items]
         # A caller who asks for every document may pair the scores with its own by position.
         if (result.budgets.top_n or MAX_CANDIDATES) >= len(self._texts):
@@ -108,17 +108,17 @@ class Exchange:
             self._tei(scored, warnings) if self._is_tei else self._cohere(scored, warnings, result)
         )
 
-    def _tei(self, scored: list[tuple[int, float]], warnings: list[str]) -> Reply:
+    def _tei(self, scored: list[tuple[int, float]], warnings: list[str]) -> HttpReply:
         results = [
             {"index": index, "score": score}
             | ({"text": self._texts[index]} if self._body.return_documents else {})
             for index, score in scored
         ]
-        return Reply(results, {"x-listwise-warnings": json.dumps(warnings)} if warnings else {})
+        return HttpReply(results, {"x-listwise-warnings": json.dumps(warnings)} if warnings else {})
 
     def _cohere(
         self, scored: list[tuple[int, float]], warnings: list[str], result: Result
-    ) -> Reply:
+    ) -> HttpReply:
         used = Usage.of(result.every_call, 0)
         body = {
             "id": result.trace_id,
@@ -143,7 +143,7 @@ class Exchange:
                 "warnings": warnings,
             },
         }
-        return Reply(body)
+        return HttpReply(body)
 
     def _document(self, index: int) -> dict[str, Any]:
         form, wanted = self._dialect.document_form, self._body.return_documents

@@ -11,7 +11,7 @@ from itertools import groupby
 from tokenizers import Tokenizer
 
 from listwise.errors import UsageError
-from listwise.scorers.local.pairs import Pair, PairTokenizer
+from listwise.scorers.local.pairs import ModelInput, PairTokenizer
 from listwise.scorers.local.reading import tokenisable
 from listwise.scorers.local.settings import MIN_TOKENS
 
@@ -67,11 +67,11 @@ class ChatTokenizer(PairTokenizer):
         self.instruction_truncated = len(tokens) > room
         self.control_tokens = len(self._filled([], [])) + _SEAM_TOKENS
 
-    def pair(self, query: Sequence[int], passage: Sequence[int]) -> Pair:
+    def pair(self, query: Sequence[int], passage: Sequence[int]) -> ModelInput:
         ids = self._filled(query, passage)
         while passage and (excess := len(ids) - self._max_tokens) > 0:
             ids = self._filled(query, passage := passage[:-excess])
-        return Pair(ids, [0] * len(ids))
+        return ModelInput(ids, [0] * len(ids))
 
     def _filled(self, query: Sequence[int], passage: Sequence[int]) -> list[int]:
         """Tokenised afresh, because a token can span a text's edge, as " sky" and ".\\n" do."""

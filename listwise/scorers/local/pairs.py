@@ -11,7 +11,9 @@ Template = list[tuple[int | str, int]]
 
 
 @dataclass(frozen=True)
-class Pair:
+class ModelInput:
+    """The tokens of a query with a passage, or for late interaction those of one text."""
+
     ids: Sequence[int]
     type_ids: Sequence[int]
     unattended: int = 0
@@ -67,7 +69,7 @@ class PairTokenizer:
     def count(self, text: str) -> int:
         return len(self.tokens(text))
 
-    def pair(self, query: Sequence[int], passage: Sequence[int]) -> Pair:
+    def pair(self, query: Sequence[int], passage: Sequence[int]) -> ModelInput:
         ids: list[int] = []
         type_ids: list[int] = []
         texts = {"query": query, "passage": passage}
@@ -75,7 +77,7 @@ class PairTokenizer:
             tokens = [part] if isinstance(part, int) else texts[part]
             ids += tokens
             type_ids += [type_id] * len(tokens)
-        return Pair(ids, type_ids)
+        return ModelInput(ids, type_ids)
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)

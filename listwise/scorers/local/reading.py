@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from listwise.scorers.local.pairs import Pair, PairTokenizer
+from listwise.scorers.local.pairs import ModelInput, PairTokenizer
 from listwise.scorers.local.settings import KeepPart
 from listwise.text.cutting import MAX_CHARS_PER_TOKEN, Cutter
 from listwise.types.result import Cut
@@ -32,7 +32,7 @@ _FOR_PAIRS = Chunking(MAX_CHUNKS, overlap=0.25)
 class Reading:
     """The pairs that stand for one passage. It scores as the best of them."""
 
-    pairs: list[Pair]
+    pairs: list[ModelInput]
     cut: Cut | None
     query_truncated: bool
 

@@ -14,7 +14,7 @@ from listwise.runtime.threads import Stop
 from listwise.scorers.local.chat import PASSAGE, QUERY, ChatTemplate
 from listwise.scorers.local.checkpoint import TRUNK_SETTINGS, Checkpoint, needs_template
 from listwise.scorers.local.onnx.weights import Array
-from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.pairs import ModelInput
 
 _GPU_BATCH_SIZE = 32
 _OLDER_TOKENIZER_FILES = (
@@ -74,14 +74,14 @@ class TorchModel:
         can_batch = device != "cpu" and can_pad
         self.batch_size = _GPU_BATCH_SIZE if can_batch else 1
 
-    def outputs(self, pairs: Sequence[Pair], stop: Stop) -> list[Array]:
+    def outputs(self, pairs: Sequence[ModelInput], stop: Stop) -> list[Array]:
         logits = []
         for start in range(0, len(pairs), self.batch_size):
             stop.check()
             logits += self._run(pairs[start : start + self.batch_size])
         return logits
 
-    def _run(self, pairs: Sequence[Pair]) -> list[Array]:
+    def _run(self, pairs: Sequence[ModelInput]) -> list[Array]:
         import torch
 
         longest = max(len(pair.ids) for pair in pairs)

@@ -13,7 +13,7 @@ from listwise.scorers.local.late.recipe import Recipe
 from listwise.scorers.local.late.vectors import PassageVectors, unit
 from listwise.scorers.local.onnx.model import OnnxModel
 from listwise.scorers.local.onnx.weights import Array
-from listwise.scorers.local.pairs import Pair, PairTokenizer
+from listwise.scorers.local.pairs import ModelInput, PairTokenizer
 from listwise.scorers.local.reading import Chunking, Reader
 from listwise.scorers.local.settings import LateInteractionSettings
 from listwise.types.verdict import Passage
@@ -70,7 +70,7 @@ class Encoder:
         ids = reading.pairs[0].ids
         masks = length - len(ids) if recipe.fills_query else 0
         ids = [*ids, *[self._mask or 0] * masks]
-        filled = Pair(ids, [0] * len(ids), unattended=0 if recipe.attends_to_masks else masks)
+        filled = ModelInput(ids, [0] * len(ids), unattended=0 if recipe.attends_to_masks else masks)
         return unit(self._model.outputs([filled], stop)[0]), reading.query_truncated
 
     def passages(self, passages: Sequence[Passage], stop: Stop) -> list[PassageVectors]:

@@ -9,7 +9,7 @@ import numpy as np
 from listwise.scorers.local.onnx.builder import RUNTIME_DOMAIN
 from listwise.scorers.local.onnx.graph import SLOTS, Graph
 from listwise.scorers.local.onnx.weights import Affine, Array, Tensors
-from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.pairs import ModelInput
 
 _WORDS = "embeddings.word_embeddings.weight"
 _LAYER_PARTS = {
@@ -66,7 +66,7 @@ class Bert:
         self._epsilon = float(config.get("layer_norm_eps", 1e-12))
         self.positions = len(self._positions)
 
-    def inputs(self, texts: Sequence[Pair]) -> dict[str, Array]:
+    def inputs(self, texts: Sequence[ModelInput]) -> dict[str, Array]:
         return {"embeddings": np.concatenate([self._embed(text) for text in texts])}
 
     def write(self, graph: Graph, firsts_only: bool) -> str:
@@ -77,7 +77,7 @@ class Bert:
             states = self._feed_forward(graph, states, layer)
         return states
 
-    def _embed(self, text: Pair) -> Array:
+    def _embed(self, text: ModelInput) -> Array:
         embeddings = self._words.take(text.ids, axis=0)
         embeddings += self._token_types.take(text.type_ids, axis=0, mode="clip")
         embeddings += self._positions[: len(text.ids)]

@@ -12,7 +12,7 @@ import numpy as np
 from listwise.scorers.local.onnx.builder import RUNTIME_DOMAIN, Builder
 from listwise.scorers.local.onnx.products import Fp32Rows, Int8Rows
 from listwise.scorers.local.onnx.weights import Affine, Array
-from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.pairs import ModelInput
 from listwise.scorers.local.settings import Precision
 
 SLOTS = 4
@@ -69,7 +69,7 @@ class Graph(Builder):
         return self.split(batch, 2 * SLOTS, self._spans, axis=1)[::2]
 
 
-def layout_of(texts: Sequence[Pair]) -> dict[str, Array]:
+def layout_of(texts: Sequence[ModelInput]) -> dict[str, Array]:
     """The inputs that tell a graph where each text lies."""
     spans = np.array([(len(each.ids) - each.unattended, each.unattended) for each in texts], "i8")
     return {"lengths": spans.sum(axis=1), "spans": spans.ravel()}
@@ -83,5 +83,5 @@ class Trunk(Protocol):
     def write(self, graph: Graph, firsts_only: bool) -> str:
         """Add the layers. They end in a state for each token, or for each text's first."""
 
-    def inputs(self, texts: Sequence[Pair]) -> dict[str, Array]:
+    def inputs(self, texts: Sequence[ModelInput]) -> dict[str, Array]:
         """The embeddings, and any inputs that `write` added."""

@@ -16,7 +16,7 @@ from listwise.scorers.local.onnx.graph import SLOTS, Graph, Trunk, layout_of
 from listwise.scorers.local.onnx.heads import obstacle_in_modules, read_head
 from listwise.scorers.local.onnx.modernbert import ModernBert
 from listwise.scorers.local.onnx.weights import WEIGHTS, Array, Tensors
-from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.pairs import ModelInput
 from listwise.scorers.local.settings import Precision
 
 _TRUNKS: dict[str, type[Bert | ModernBert]] = {
@@ -29,7 +29,7 @@ _TOKENIZER = "tokenizer.json"
 _FATAL_ONLY = 4
 # Beyond this, sharing a run saves nothing, and keeps other requests waiting.
 _RUN_TOKENS = 512
-_FILLER = Pair(ids=[0], type_ids=[0])
+_FILLER = ModelInput(ids=[0], type_ids=[0])
 
 
 def obstacle_to_onnx(checkpoint: Checkpoint, per_token: bool = False) -> str | None:
@@ -83,7 +83,7 @@ class OnnxModel:
         positions = self._trunk.positions
         self.max_tokens = positions if per_token else checkpoint.token_limit(positions)
 
-    def outputs(self, pairs: Sequence[Pair], stop: Stop) -> list[Array]:
+    def outputs(self, pairs: Sequence[ModelInput], stop: Stop) -> list[Array]:
         """For each input, its logits, or a vector for each of its tokens."""
         options = self._runtime.RunOptions()
         options.log_severity_level = _FATAL_ONLY  # a terminated run is no error
@@ -98,7 +98,7 @@ class OnnxModel:
         finally:
             stop.interrupts.discard(interrupt)
 
-    def _run(self, pairs: Sequence[Pair], options: Any) -> list[Array]:
+    def _run(self, pairs: Sequence[ModelInput], options: Any) -> list[Array]:
         slots = [*pairs, *[_FILLER] * (SLOTS - len(pairs))]
         inputs = layout_of(slots) | self._trunk.inputs(slots)
         (rows,) = self._session.run(
@@ -137,8 +137,8 @@ def _read_tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     return tokenizer
 
 
-def _packs(pairs: Sequence[Pair]) -> Iterator[list[Pair]]:
-    pack: list[Pair] = []
+def _packs(pairs: Sequence[ModelInput]) -> Iterator[list[ModelInput]]:
+    pack: list[ModelInput] = []
     for pair in pairs:
         tokens = sum(len(each.ids) for each in (*pack, pair))
         if pack and (len(pack) == SLOTS or tokens > _RUN_TOKENS):

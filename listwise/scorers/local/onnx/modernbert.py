@@ -9,7 +9,7 @@ import numpy as np
 from listwise.scorers.local.onnx.builder import RUNTIME_DOMAIN
 from listwise.scorers.local.onnx.graph import Graph
 from listwise.scorers.local.onnx.weights import Affine, Array, Tensors
-from listwise.scorers.local.pairs import Pair
+from listwise.scorers.local.pairs import ModelInput
 
 _WORDS = "embeddings.tok_embeddings.weight"
 _BLOCK = 32
@@ -59,7 +59,7 @@ class ModernBert:
         self._epsilon = float(config.get("norm_eps", 1e-5))
         self.positions: int = config.get("max_position_embeddings", 8192)
 
-    def inputs(self, texts: Sequence[Pair]) -> dict[str, Array]:
+    def inputs(self, texts: Sequence[ModelInput]) -> dict[str, Array]:
         positions = np.concatenate([np.arange(len(text.ids), dtype=np.int64) for text in texts])
         return {
             "embeddings": self._words.take([each for text in texts for each in text.ids], axis=0),
@@ -135,7 +135,7 @@ def _times(graph: Graph, states: str, dense: Affine, parts: int = 1) -> list[str
     return [rows.times(*part) for part in zip(np.split(dense.weight, parts), biases, strict=True)]
 
 
-def _blocks(texts: Sequence[Pair], reach: int) -> dict[str, Array]:
+def _blocks(texts: Sequence[ModelInput], reach: int) -> dict[str, Array]:
     """Local attention, for a block of tokens at a time, so that its cost is linear in the length.
 
     The blocks start afresh in each text, whose result therefore does not depend on the others.
