@@ -24,6 +24,7 @@ from listwise import CrossEncoder, Request, Reranker
 
 # Some libraries' threads spin for a while after their work, at the next contender's expense.
 SETTLE_SECONDS = 0.1
+NO_NETWORK = {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 Timed = tuple[float, list[float]]
 Contender = Callable[[Request], Timed]
@@ -35,7 +36,7 @@ class Rival:
             [python, Path(__file__).with_name("cross_encoder_rival.py"), folder, backend],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"HF_HUB_OFFLINE": "1", "ORT_DISABLE_TELEMETRY": "1"},
+            env=os.environ | NO_NETWORK,
             text=True,
         )
         self.name = f"sentence-transformers {self._answer()}, {backend}"

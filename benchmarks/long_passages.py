@@ -48,6 +48,8 @@ def main() -> None:
             cut[setting] += sum(item.truncated for item in items)
 
     print("| `keep` | Passages cut | nDCG@10 | Time |\n|---|---|---|---|")
+    given = {each.id: [c.id for c in each.candidates] for each in collection.requests}
+    print(f"| First stage | | {collection.ndcg_at_10(given):.4f} | |")
     for setting in rerankers:
         print(
             f"| `{setting}` | {cut[setting] / seen[setting]:.0%} "
