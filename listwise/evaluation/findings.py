@@ -130,6 +130,15 @@ class Paired(Value):
     losses: int
     spread: float = Field(0.0, exclude=True)
 
+    @property
+    def query_count(self) -> int:
+        return self.wins + self.ties + self.losses
+
+    @property
+    def most_lost(self) -> float:
+        """The largest mean loss that the interval allows."""
+        return -min(self.interval or [self.difference])
+
 
 class Comparison(Paired):
     """One variant against the baseline, query by query, on the main measure."""

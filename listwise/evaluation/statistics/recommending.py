@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from listwise.evaluation.findings import FIRST_STAGE, Paired, Recommendation, Variant
+from listwise.evaluation.findings import FIRST_STAGE, Recommendation, Variant
 from listwise.evaluation.options import Options
 from listwise.evaluation.statistics.significance import holm, paired_test, queries_needed
 from listwise.evaluation.statistics.verdicts import FEWEST_TO_CALL_EQUAL, differences
@@ -108,10 +108,6 @@ def _rank_alike(one: Variant, other: Variant) -> bool:
     return all(a.ranking == b.ranking for a, b in zip(one.queries, other.queries, strict=True))
 
 
-def _most_lost(test: Paired) -> float:
-    return -min(test.interval or [test.difference])
-
-
 def _closeness(
     chosen: Variant, rivals: Sequence[Variant], measure: str, options: Options, tests: int
 ) -> Iterator[_Finding]:
@@ -122,8 +118,8 @@ def _closeness(
         each.name: paired_test([*differences(chosen, each, measure).values()], options.alpha)
         for each in rivals
     }
-    rival, test = max(against.items(), key=lambda each: _most_lost(each[1]))
-    count, worst = test.wins + test.ties + test.losses, _most_lost(test)
+    rival, test = max(against.items(), key=lambda each: each[1].most_lost)
+    count, worst = test.query_count, test.most_lost
     if count >= FEWEST_TO_CALL_EQUAL and worst < options.margin:
         yield True, f"On these grades, no other is better by more than {options.margin:g}."
         return

@@ -42,7 +42,7 @@ def compare_all(
         )
         if objection:
             finding, verdict = "unreliable", f"No verdict: {objection}"
-        left_out = len(variant.queries) - test.wins - test.ties - test.losses
+        left_out = len(variant.queries) - test.query_count
         if left_out and finding != "unreliable":
             verdict += f" Queries left out for an outage: {left_out:,}."
         comparisons.append(
@@ -76,7 +76,7 @@ def _unmeasured(
 def _measured(
     test: Paired, p_value: float, baseline: str, options: Options, comparisons: int
 ) -> tuple[Finding, str]:
-    size, count = abs(test.difference), test.wins + test.ties + test.losses
+    size, count = abs(test.difference), test.query_count
     if not count:
         return "unreliable", "No verdict: every query met an outage."
     if p_value <= options.alpha:
@@ -101,10 +101,6 @@ def judge_gate(comparisons: Sequence[Comparison], gate: Gate) -> tuple[list[str]
     failures, doubts = [], []
     for each in comparisons:
         if each.variant in gate.variants if gate.variants else each.variant != FIRST_STAGE:
-            count, worst = (
-                each.wins + each.ties + each.losses,
-                -min(each.interval or [each.difference]),
-            )
             if each.finding in ("worse", "unreliable"):
                 failures.append(f"{each.variant}: {each.verdict}")
             elif -each.difference > gate.max_drop:
@@ -113,10 +109,10 @@ def judge_gate(comparisons: Sequence[Comparison], gate: Gate) -> tuple[list[str]
                     f"is {gate.max_drop:g}."
                 )
             elif each.finding == "too_few_queries" and (
-                count < FEWEST_TO_CALL_EQUAL or worst > gate.max_drop
+                each.query_count < FEWEST_TO_CALL_EQUAL or each.most_lost > gate.max_drop
             ):
                 doubts.append(
-                    f"{each.variant}: With {count:,} queries, a loss of {gate.max_drop:g} cannot "
-                    "be ruled out."
+                    f"{each.variant}: With {each.query_count:,} queries, a loss of "
+                    f"{gate.max_drop:g} cannot be ruled out."
                 )
     return (failures + doubts, []) if gate.strict else (failures, doubts)
