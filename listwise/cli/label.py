@@ -72,9 +72,9 @@ def label(
 
     if sum(map(bool, (sheet, from_sheet, settings.model))) != 1:
         raise UsageError("Say who grades, with one of --model, --sheet and --from-sheet.")
-    is_dry = dry_run or bool(from_sheet)
+    runs_nothing = dry_run or bool(from_sheet)
     with ExitStack() as stack:
-        task = stack.enter_context(open_task(source, settings, top, is_dry))
+        task = stack.enter_context(open_task(source, settings, top, runs_nothing))
         study, grades = task.study, task.grades
         if from_sheet:
             _read_back(from_sheet, by or from_sheet.name, study, grades, dry_run)

@@ -7,6 +7,8 @@ import pytest
 
 from listwise import RerankAPI, Reranker, Scorer, Settings, Verdict
 from listwise.evaluation import Dataset, Experiment, Gate, Options, evaluate, render_html
+from listwise.evaluation.findings import Judge
+from listwise.evaluation.statistics.judges import caveats
 from listwise.testing import FailingScorer
 from tests.evaluation.samples import dataset, experiment_file, idle, lines, perfect
 from tests.support.helpers import llm
@@ -37,7 +39,7 @@ def test_a_cheaper_one_must_not_be_shown_worse():
     assert advice({"dear": Priced(0.02), "cheap": Priced(0.01, range(15))}).variant == "dear"
     close = advice({"dear": Priced(0.02), "cheap": Priced(0.01, range(2))})
     assert (close.variant, close.best, close.is_sure) == ("cheap", "dear", False)
-    assert "graded queries would tell it from dear" in close.reasons[1]
+    assert "graded queries would tell cheap from dear" in close.reasons[1]
 
 
 def test_keeping_the_first_stage_is_an_answer():
@@ -138,3 +140,9 @@ def test_a_price_of_zero_means_free(server):
     for free in (llm(server, price=(0, 0)), service):
         found = advice({"own": free, "paid": Priced(0.001)}, max_cost=0.01)
         assert (found.variant, found.is_sure) == ("own", True)
+
+
+def test_an_unchecked_judge_is_mentioned_only_if_its_grades_count():
+    unchecked = {"model": "m", "checked": 3, "kappa": None, "agrees_poorly": False}
+    assert not list(caveats([Judge(share=0, contestants=(), **unchecked)]))
+    assert "--check 50" in next(caveats([Judge(share=0.5, contestants=(), **unchecked)]))

@@ -16,11 +16,11 @@ from listwise.types.request import Request
 from listwise.types.result import Result
 
 
-def judge_for(task: GradingTask, settings: Settings, is_dry: bool) -> Reranker:
+def judge_for(task: GradingTask, settings: Settings, dry_run: bool) -> Reranker:
     if kind_in(dict(settings)) != "llm":
         raise UsageError("Grading needs an LLM; name one with --model.")
     keys = {name: given for name, given in settings if name in GRADER_KEYS and given is not None}
-    if task.recordings and not (is_dry or settings.record or settings.replay):
+    if task.recordings and not (dry_run or settings.record or settings.replay):
         keys["record"] = task.recordings
     with checking("The judge"):
         grader = Grader(**{"prompt": "grade@1"} | keys)

@@ -31,27 +31,27 @@ class GradingTask:
 
 
 def open_task(
-    source: DataSource, settings: Settings, top: int | None, is_dry: bool
+    source: DataSource, settings: Settings, top: int | None, runs_nothing: bool
 ) -> AbstractContextManager[GradingTask]:
-    """With `is_dry`, no variant will run, so no folder is made for its calls."""
+    """With `runs_nothing`, no folder is made for the variants' calls."""
     options = {"order_sensitivity": False, "gate": None} | ({"cutoff": top} if top else {})
     if not (source.path and source.path.suffix == ".toml"):
         return _of_dataset(source, settings, options)
     if other := {name for name, given in source if given} - {"path"}:
         raise UsageError(f"An experiment names its own data, so set {min(other)} in its file.")
-    return _of_experiment(source.path, settings, options, is_dry)
+    return _of_experiment(source.path, settings, options, runs_nothing)
 
 
 @contextmanager
 def _of_experiment(
-    path: Path, settings: Settings, options: dict[str, Any], is_dry: bool
+    path: Path, settings: Settings, options: dict[str, Any], runs_nothing: bool
 ) -> Iterator[GradingTask]:
     experiment = Experiment.from_file(path, every_query=True)
     experiment = replace(experiment, options=experiment.options.model_copy(update=options))
     defaults = experiment.defaults
     if "filters" in settings.model_fields_set and settings.filters != defaults.filters:
         raise UsageError("An experiment has its own filters, so set them in its [defaults].")
-    with experiment.study(dry=is_dry) as study:
+    with experiment.study(dry=runs_nothing) as study:
         is_named = "fields" in settings.model_fields_set
         fields = settings.fields if is_named else _seen_by_every_variant(study, defaults)
         yield GradingTask(study, fields, experiment.grades, experiment.recordings / "judge")

@@ -87,6 +87,8 @@ def objection(judges: Sequence[Judge]) -> str | None:
 def caveats(judges: Sequence[Judge]) -> Iterator[str]:
     for each in judges:
         if each.kappa is None or each.checked < FEWEST_PAIRS:
+            if not each.share:  # nothing rests on it, and nothing is known of it
+                continue
             agreement = (
                 "Too few of its grades have been checked to know how good they are; see "
                 "`listwise label --sheet FILE --check 50`."

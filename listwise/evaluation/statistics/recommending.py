@@ -127,8 +127,8 @@ def _closeness(
     needed = max(queries_needed(test.spread, sought, options.alpha / tests), FEWEST_TO_CALL_EQUAL)
     rounded = float(f"{max(needed, 1.1 * count):.2g}")
     loss = f"{rival} may be better by as much as {worst:.3f}. " if worst > 0.0005 else ""
-    more = f"About {rounded:,.0f} graded queries would tell it from {rival}; there are {count:,}."
-    yield False, loss + more
+    more = f"About {rounded:,.0f} graded queries would tell {chosen.name} from {rival}"
+    yield False, f"{loss}{more}; there are {count:,}."
 
 
 def _missing_grades(
