@@ -57,3 +57,7 @@ def test_lines_above_the_headings_change_nothing(read, written, separator, hint,
 def test_a_sheet_without_headings_is_refused(read):
     with pytest.raises(UsageError, match="must name the columns 'pair' and 'grade'"):
         read([["k1", "3"]])
+
+
+def test_a_wide_digit_is_a_grade(read):
+    assert read([["pair", "grade"], ["k1", "\uff12"]]) == {"k1": 2}

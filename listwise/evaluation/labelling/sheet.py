@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -49,7 +50,8 @@ def read_sheet(path: Path) -> dict[str, int]:
     """Grades by key. Rows may be sorted, deleted or left blank, and columns moved or added."""
     grades: dict[str, int] = {}
     for place, key, cell in _rows(path):
-        if not (found := re.fullmatch(r"([0-3])([.,]0+)?", cell)):
+        typed = unicodedata.normalize("NFKC", cell)  # East Asian keyboards type wide digits
+        if not (found := re.fullmatch(r"([0-3])([.,]0+)?", typed)):
             raise UsageError(f"{place}: the grade {for_terminal(cell, 40)!r} is not 0, 1, 2 or 3.")
         if not key:
             raise UsageError(f"{place}: this row has a grade, and its pair has been erased.")
