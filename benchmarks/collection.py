@@ -9,6 +9,10 @@ from listwise import Request
 from listwise.files import read_corpus, read_qrels, read_queries, read_run
 
 
+def first_stage_orders(requests: list[Request]) -> dict[str, list[str]]:
+    return {each.id: [candidate.id for candidate in each.candidates] for each in requests}
+
+
 @dataclass
 class Collection:
     requests: list[Request]

@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from collection import Collection
+from collection import Collection, first_stage_orders
 
 from listwise import CrossEncoder, Reranker
 
@@ -48,7 +48,7 @@ def main() -> None:
             cut[setting] += sum(item.truncated for item in items)
 
     print("| `keep` | Passages cut | nDCG@10 | Time |\n|---|---|---|---|")
-    given = {each.id: [c.id for c in each.candidates] for each in collection.requests}
+    given = first_stage_orders(collection.requests)
     print(f"| First stage | | {collection.ndcg_at_10(given):.4f} | |")
     for setting in rerankers:
         print(

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from collection import Collection
+from collection import Collection, first_stage_orders
 
 from listwise import CrossEncoder, LateInteraction, Request, Reranker
 from listwise.text.fields import View
@@ -97,7 +97,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> None:
     if any(order != orders[STORED][query] for query, order in orders[UNSEEN].items()):
         sys.exit("Fresh vectors gave another order than stored ones.")
 
-    given = {each.id: [candidate.id for candidate in each.candidates] for each in requests}
+    given = first_stage_orders(requests)
     print("| | nDCG@10 | Median latency | Against fp32 | Peak memory |\n|---|---|---|---|---|")
     print(f"| First stage | {collection.ndcg_at_10(given):.4f} | | | |")
     for name in sorted(filter(seconds.get, names)):
